@@ -4,7 +4,7 @@
 use actix_web::web::{Data, Json, Path};
 use surmise_engine::{Statement, StepCounts};
 use surmise_lang::expr::{Expr, ExprPrinter};
-use surmise_lang::plan::{Connector, Output, Purpose, Query, Recognition};
+use surmise_lang::plan::{Output, Purpose, Query, Recognition};
 
 use crate::Api;
 use crate::auth::Subscriber;
@@ -26,16 +26,16 @@ fn steps_of(query: &Query, step_counts: &StepCounts) -> Vec<StepStatus> {
     let mut requirement = 0;
     let mut counts = step_counts.members.iter().copied();
     for (pattern_index, pattern) in query.template.patterns.iter().enumerate() {
-        for step in &pattern.steps {
+        for (step_index, step) in pattern.steps.iter().enumerate() {
             let role = match (&pattern.purpose, &query.template.output) {
                 (Purpose::Lookup { .. }, _) => Some(StepRole::LooksUp),
                 (Purpose::Precedent { .. }, _) => Some(StepRole::Precedes),
                 // The pattern that ends an episode is generated, so it is not shown.
                 (_, Output::Episode(_)) if pattern_index > 0 => None,
-                _ if step.connector == Connector::ThenNot => Some(StepRole::Forbids),
+                _ if !step.binds() => Some(StepRole::Forbids),
                 _ => Some(StepRole::Takes),
             };
-            let is_needed = matches!(role, Some(StepRole::Takes)) && !step.may_bind_nothing();
+            let is_needed = matches!(role, Some(StepRole::Takes)) && pattern.needs(step_index);
             let members = pattern.members[step.members.clone()].iter().zip(&mut counts);
             for (index, (member, (events, waiting))) in members.enumerate() {
                 let Some(role) = role else { continue };

@@ -7,7 +7,7 @@
 use smallvec::SmallVec;
 use surmise_event::{Value, key_hash};
 use surmise_lang::expr::{Comparison, Expr, Scope};
-use surmise_lang::plan::{Connector, Member, Pattern};
+use surmise_lang::plan::{Member, Pattern};
 
 /// Values hash into 2^18 slots, which bounds a router's memory. A collision only lets more events through.
 const SLOT_BITS: u32 = 18;
@@ -43,7 +43,7 @@ impl Gate {
     /// Builds a gate from the member's equalities with constants, or else from its first short `IN` list. Returns
     /// `None` if every event may matter.
     pub(crate) fn of(pattern: &Pattern, member: &Member, constants: &[Value]) -> Option<Self> {
-        if depends_on_other_events(pattern) {
+        if pattern.sees_every_event() {
             return None;
         }
         let scope = Scope { constants, ..Scope::default() };
@@ -78,12 +78,6 @@ fn short_list<'a>(conjunct: &Expr, constants: &'a [Value]) -> Option<(usize, &'a
         (Expr::Column(column), Value::List(values)) if values.len() <= MAX_LIST_LEN => Some((*column, values)),
         _ => None,
     }
-}
-
-/// Whether an event that satisfies no member can end a run.
-pub(crate) fn depends_on_other_events(pattern: &Pattern) -> bool {
-    let mut steps = pattern.steps.iter();
-    steps.any(|step| step.connector == Connector::Next || step.repeat.is_some_and(|repeat| repeat.consecutive))
 }
 
 /// If the condition is `column = constant`, returns the column's index and the constant.

@@ -13,7 +13,7 @@ use surmise_lang::expr::{Anchor, Atom, AtomKind, Expr, Prefilter};
 use surmise_lang::plan::{Member, Pattern};
 use surmise_matcher::AtomMap;
 
-use crate::gate::{Gate, depends_on_other_events};
+use crate::gate::Gate;
 use crate::tally::Tally;
 
 /// A chance is a whole number of 2^-32ths, so that a sum of chances does not depend on their order.
@@ -46,7 +46,7 @@ pub(crate) struct TextGate(SmallVec<[Atom; 2]>);
 impl TextGate {
     /// Builds a gate from the conditions that a [`Gate`] cannot take. Returns `None` if it would pass most events.
     pub(crate) fn of(pattern: &Pattern, member: &Member, constants: &[Value]) -> Option<Self> {
-        if depends_on_other_events(pattern) {
+        if pattern.sees_every_event() {
             return None;
         }
         let may_give_atom =

@@ -15,8 +15,10 @@ pub const MAX_MEMBERS: usize = 64;
 pub const MAX_ALL_OF_MEMBERS: usize = 16;
 /// The bounds of a quantifier, and the size of a `ROWS` window.
 pub const MAX_REPEATS: u32 = 1_000_000;
-/// Variables in the pattern of a `MATCH_RECOGNIZE`, with its counts and `PERMUTE`s written out.
-pub const MAX_ROW_POSITIONS: usize = 10_000;
+/// Steps or variables of a pattern, with the counts of its sequences and its `PERMUTE`s written out.
+pub const MAX_POSITIONS: usize = 10_000;
+/// Sequences in parentheses, one inside the other.
+pub const MAX_SEQUENCE_DEPTH: usize = 8;
 /// The offset of a navigation in `MATCH_RECOGNIZE`.
 pub const MAX_ROW_OFFSET: i64 = 1_000;
 /// Noisy columns that a pattern tests. Each may double the cost of computing a condition's exact probability.

@@ -1,23 +1,20 @@
 //! Compiles a pattern into an automaton, which every subscription with that pattern shares.
 //!
-//! A run that binds an event forks into one run for each thing that may come next, such as another repeat or the next
-//! step. A state is one such choice: the step that the run waits for, its connector, and what is forbidden meanwhile.
-//! Repeats and the filled members of an `ALL OF` have no states of their own. They are counted in the run's `progress`.
+//! The pattern gives the states and their transitions. This adds the conditions with their indexes, and what each state
+//! lets the matcher leave out.
 
 use std::sync::Arc;
 
 use surmise_event::{EventRef, StreamId, Value};
 use surmise_lang::expr::{Comparison, Expr, Tails};
-use surmise_lang::plan::{Connector, Emit, Fold, KeyPart, Member, Pattern, Register};
+pub(crate) use surmise_lang::plan::MemberSet;
+use surmise_lang::plan::{Connector, Emit, Fold, KeyPart, Member, Pattern, Register, StateGraph, Transitions, Wait};
 
 use crate::access::{AccessPredicate, is_lower_bound};
 use crate::count_caps::CappedCount;
 use crate::merge_policy::MergePolicy;
 use crate::text_index::TextGuardPlan;
 use crate::waiting::ListPlacement;
-
-/// A set of a pattern's members, with one bit for each member's index.
-pub(crate) type MemberSet = u64;
 
 /// The indices of the set bits, from the lowest.
 #[inline(always)]
@@ -34,15 +31,20 @@ pub(crate) struct Automaton {
     pub(crate) pattern: Arc<Pattern>,
     /// Which values of noisy columns the guards let through.
     pub(crate) tails: Tails,
-    /// State 0 is the start state, in which every event may start a run.
     pub(crate) states: Vec<State>,
-    /// For each step, where a run may go once that step has bound an event.
+    /// How many of the first states are start states, in which every event may start a run.
+    pub(crate) starts: usize,
+    /// Under `EMIT SKIP`, the state of a held match.
+    pub(crate) held: Option<usize>,
+    /// For each position, where a run may go once it has bound an event there.
     pub(crate) transitions: Vec<Transitions>,
+    /// Whether the pattern is flat.
+    pub(crate) is_flat: bool,
     /// One for each member, at the member's index. After those comes an empty condition for each stream and key,
     /// through which a run that waits with `NEXT` sees every event.
     pub(crate) conditions: Vec<Condition>,
     pub(crate) policy: MergePolicy,
-    /// Whether the pattern can take the fast path: it has no side state, no `FOR`, only one key for each stream, and
+    /// Whether the pattern can take the fast path: it is flat, has no side state, no `FOR`, only one key for each stream, and
     /// takes independent events as they come.
     pub(crate) has_fast_path: bool,
     /// Whether a run can meet events that are not independent. Each run then has its assumptions in a last register.
@@ -55,15 +57,17 @@ pub(crate) struct Automaton {
     pub(crate) has_list_register: bool,
 }
 
-/// What a run waits for.
+/// What a run waits for. The first fields are those of its [`Wait`].
 pub(crate) struct State {
-    /// The awaited step. With `None`, the run waits for its deadline, and is a match if it survives until then.
     pub(crate) step: Option<usize>,
+    pub(crate) position: usize,
     pub(crate) connector: Connector,
+    pub(crate) forbidden: MemberSet,
+    pub(crate) vetoed: MemberSet,
+    pub(crate) after_next: Option<usize>,
+    pub(crate) releases: Vec<(usize, usize)>,
     /// The members of `step`.
     pub(crate) wanted: MemberSet,
-    /// The members of the `THEN NOT` steps that are in force. An event that satisfies one of them ends the run.
-    pub(crate) forbidden: MemberSet,
     /// For each register, whether a condition may still read it. The others are set to null, so that more runs can
     /// merge.
     pub(crate) live: Vec<bool>,
@@ -79,17 +83,6 @@ impl State {
     pub(crate) fn skips_freely(&self) -> bool {
         self.step.is_some() && self.connector == Connector::ThenAny
     }
-}
-
-/// The states that may follow a step.
-#[derive(Default)]
-pub(crate) struct Transitions {
-    /// The state that waits for another event of the same step.
-    pub(crate) again: Option<usize>,
-    /// The states that wait for a later step, or for the deadline.
-    pub(crate) onward: Vec<usize>,
-    /// Whether the pattern may end with this step.
-    pub(crate) accepts: bool,
 }
 
 /// The transitions that are open to one run that has bound an event, given its progress.
@@ -189,7 +182,9 @@ impl Automaton {
         let mut conditions: Vec<_> =
             members().map(|(index, member)| Condition::new(index, member, &member.conjuncts, tails)).collect();
         let has_related_events = pattern.has_related_events();
-        let mut has_fast_path = !pattern.uses_side_state()
+        let is_flat = pattern.is_flat();
+        let mut has_fast_path = is_flat
+            && !pattern.uses_side_state()
             && pattern.absence_timeout.is_none()
             && !has_related_events
             && !pattern.reports_progress
@@ -209,6 +204,8 @@ impl Automaton {
             .map(Register::initial)
             .chain(has_related_events.then_some(Value::Null))
             .collect();
+        let StateGraph { states, starts, transitions, held, .. } =
+            pattern.state_graph().expect("the checker refuses a pattern that is too large");
         let mut automaton = Self {
             initial_registers,
             capped_counts: CappedCount::all_of(&pattern),
@@ -216,14 +213,16 @@ impl Automaton {
             pattern: pattern.clone(),
             tails,
             states: Vec::new(),
-            transitions: Vec::new(),
+            starts,
+            held,
+            transitions,
+            is_flat,
             conditions,
             policy: MergePolicy::default(),
             has_fast_path,
             has_related_events,
         };
-        automaton.states.push(automaton.new_state(Some(0), Connector::ThenAny, 0));
-        automaton.transitions = (0..pattern.steps.len()).map(|step| automaton.transitions_of(step)).collect();
+        automaton.states = states.into_iter().map(|wait| automaton.new_state(wait)).collect();
         for index in 1..automaton.states.len() {
             automaton.states[index].first_binding_suffices = automaton.first_binding_suffices(&automaton.states[index]);
         }
@@ -231,55 +230,13 @@ impl Automaton {
         automaton
     }
 
-    /// Works out the transitions after step `bound`, and adds the states that they lead to.
-    fn transitions_of(&mut self, bound: usize) -> Transitions {
-        let pattern = self.pattern.clone();
-        let step = &pattern.steps[bound];
-        let mut transitions = Transitions::default();
-        if step.connector == Connector::ThenNot {
-            return transitions;
-        }
-        if step.all_of || step.repeat.is_some_and(|repeat| repeat.max.is_none_or(|max| max > 1)) {
-            let consecutive = step.repeat.is_some_and(|repeat| repeat.consecutive);
-            transitions.again =
-                Some(self.state(Some(bound), if consecutive { Connector::Next } else { step.connector }, 0));
-        }
-        let mut forbidden = 0;
-        for (index, later) in pattern.steps.iter().enumerate().skip(bound + 1) {
-            if later.connector == Connector::ThenNot {
-                forbidden |= 1 << later.members.start;
-            } else if later.repeat.is_none_or(|repeat| repeat.max != Some(0)) {
-                transitions.onward.push(self.state(Some(index), later.connector, forbidden));
-            }
-            if !later.may_bind_nothing() {
-                return transitions;
-            }
-        }
-        if forbidden == 0 {
-            transitions.accepts = true;
-        } else {
-            transitions.onward.push(self.state(None, Connector::ThenAny, forbidden));
-        }
-        transitions
-    }
-
-    /// Returns the index of this waiting state, and adds the state if it is new.
-    fn state(&mut self, step: Option<usize>, connector: Connector, forbidden: MemberSet) -> usize {
-        // A run under `NEXT` passes over an event only in the case that it is uncertain and did not happen, and then it
-        // cannot violate a `THEN NOT`.
-        let forbidden = if connector == Connector::Next { 0 } else { forbidden };
-        let same = |state: &State| (state.step, state.connector, state.forbidden) == (step, connector, forbidden);
-        (1..self.states.len()).find(|&index| same(&self.states[index])).unwrap_or_else(|| {
-            self.states.push(self.new_state(step, connector, forbidden));
-            self.states.len() - 1
-        })
-    }
-
-    fn new_state(&self, step: Option<usize>, connector: Connector, forbidden: MemberSet) -> State {
+    fn new_state(&self, wait: Wait) -> State {
+        let Wait { step, position, connector, forbidden, vetoed, after_next, releases } = wait;
         let pattern = &self.pattern;
         let step_members =
             step.map_or(pattern.members.len()..pattern.members.len(), |step| pattern.steps[step].members.clone());
-        let mut live = vec![false; pattern.registers.0.len()];
+        // Outside a flat pattern, a run may come back to an earlier step.
+        let mut live = vec![!self.is_flat; pattern.registers.0.len()];
         for member in each_bit(forbidden).chain(step_members.start..pattern.members.len()) {
             for conjunct in &pattern.members[member].conjuncts {
                 conjunct.walk(&mut |part| {
@@ -291,15 +248,29 @@ impl Automaton {
             }
         }
         let wanted = step_members.fold(0, |wanted, member| wanted | 1 << member);
-        let has_own_deadline = step.is_none() && pattern.absence_timeout.is_some();
-        State { step, connector, wanted, forbidden, live, first_binding_suffices: false, has_own_deadline }
+        let has_own_deadline = step.is_none() && forbidden != 0 && pattern.absence_timeout.is_some();
+        State {
+            step,
+            position,
+            connector,
+            forbidden,
+            vetoed,
+            after_next,
+            releases,
+            wanted,
+            live,
+            first_binding_suffices: false,
+            has_own_deadline,
+        }
     }
 
     /// Whether a run in this state needs only the first event that it can bind. That is so if the states that follow
     /// skip freely and read nothing of this step: any match through a later event then has a rival through the first,
     /// which `EMIT` prefers. Without this, each event would visit the run of every start.
     fn first_binding_suffices(&self, state: &State) -> bool {
-        let Some(transitions) = state.step.map(|step| &self.transitions[step]) else { return false };
+        let Some(transitions) = state.step.filter(|_| self.is_flat).map(|_| &self.transitions[state.position]) else {
+            return false;
+        };
         let reads_this_step = |next: &State| {
             let mut registers = self.pattern.registers.0.iter().zip(&next.live);
             registers.any(|(register, &is_live)| {
@@ -345,18 +316,25 @@ impl Automaton {
     /// The indices of the conditions under which a run must be entered in the waiting index.
     #[inline]
     pub(crate) fn awaited_conditions(&self, state: &State, progress: u32) -> impl Iterator<Item = usize> + use<> {
-        let (members, streams) = match state.connector {
-            Connector::Next => (0, self.pattern.members.len()..self.conditions.len()),
-            _ => (self.open_members(state, progress) | state.forbidden, 0..0),
+        let (members, streams) = if state.connector == Connector::Next || state.after_next.is_some() {
+            (0, self.pattern.members.len()..self.conditions.len())
+        } else {
+            let members = self.open_members(state, progress) | state.forbidden;
+            (state.releases.iter().fold(members, |members, (until, _)| members | 1 << until), 0..0)
         };
         each_bit(members).chain(streams)
     }
 
-    /// Where a run goes once `member` of `step` has bound an event. `progress` is the run's from before that event.
+    /// The members that may start a run.
+    pub(crate) fn first_members(&self) -> MemberSet {
+        self.states[..self.starts].iter().fold(0, |members, state| members | state.wanted)
+    }
+
+    /// Where a run in this state goes once `member` has bound an event. `progress` is the run's from before that event.
     #[inline(always)]
-    pub(crate) fn successors(&self, step: usize, progress: u32, member: usize) -> Successors<'_> {
-        let transitions = &self.transitions[step];
-        let step = &self.pattern.steps[step];
+    pub(crate) fn successors(&self, state: &State, progress: u32, member: usize) -> Successors<'_> {
+        let transitions = &self.transitions[state.position];
+        let step = &self.pattern.steps[state.step.expect("only a state with a step binds")];
         let (again, is_done) = match step.repeat {
             _ if step.all_of => {
                 let filled = progress | 1 << (member - step.members.start);
@@ -370,7 +348,11 @@ impl Automaton {
             },
             None => (None, true),
         };
-        let onward = if is_done { &transitions.onward[..] } else { &[] };
+        let onward = match &transitions.yielding {
+            _ if !is_done => &[],
+            Some(yielding) if again.is_some() => &yielding[..],
+            _ => &transitions.onward[..],
+        };
         Successors { again: transitions.again.zip(again), onward, is_match: is_done && transitions.accepts }
     }
 }

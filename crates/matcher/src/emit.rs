@@ -20,12 +20,21 @@ pub(crate) struct EmitGroup {
     subscriber: SubscriberKey,
     key: Key,
     /// Set under `EMIT FIRST`. Runs of other keys may have the same start id if they come from another cell.
-    start: Option<u64>,
+    pub(crate) start: Option<u64>,
 }
 
 impl EmitGroup {
     pub(crate) fn of(emit: Emit, subscriber: SubscriberKey, key: &Key, start: u64) -> Self {
         Self { subscriber, key: key.clone(), start: (emit == Emit::First).then_some(start) }
+    }
+
+    pub(crate) fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// Stands for all the runs of the same key.
+    pub(crate) fn of_key(&self) -> Self {
+        Self { start: None, ..self.clone() }
     }
 
     /// The group of the same key's runs that have this start.

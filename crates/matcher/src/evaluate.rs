@@ -64,6 +64,21 @@ impl Automaton {
         &members.iter().find(|member| member.input.id == event.stream()).unwrap_or(&members[0]).input
     }
 
+    /// The state in which a run evaluates the event. It is the run's own, unless the event ends a step's greed.
+    pub(crate) fn released_state(
+        &self,
+        state: u32,
+        eligible: MemberSet,
+        event: &EventRef<'_>,
+        scope: &Scope<'_>,
+    ) -> u32 {
+        let ends_greed = |(until, _): &&(usize, usize)| {
+            eligible >> until & 1 == 1 && matches!(self.satisfies(*until, true, event, scope), Truth::Yes)
+        };
+        let release = self.states[state as usize].releases.iter().find(ends_greed);
+        release.map_or(state, |&(_, next)| self.released_state(next as u32, eligible, event, scope))
+    }
+
     /// As `evaluate`, with the odds that the pattern needs. Those of related events are returned too.
     #[inline(always)]
     pub(crate) fn evaluate_any<const HAS_FAST_PATH: bool>(
@@ -74,6 +89,9 @@ impl Automaton {
         event: &EventRef<'_>,
         scope: &Scope<'_>,
     ) -> (Evaluation, Option<Related>) {
+        // The index does not say which of an event's members hold for a run that sees every event.
+        let reached =
+            Some(reached).filter(|_| position.0.connector != Connector::Next && (HAS_FAST_PATH || self.is_flat));
         match scope.slots.last().filter(|_| !HAS_FAST_PATH && self.has_related_events) {
             Some(assumed) => {
                 let mut odds = Related::new(self.input_of(event), event, assumed);
@@ -86,28 +104,33 @@ impl Automaton {
     /// Evaluates the event for a run with this state and progress. `scope` has the event, the constants and the
     /// registers.
     ///
-    /// `reached` are the members whose guards the event is known to pass, and it is taken to fail the others. A state
-    /// under `NEXT` gets every event, so it ignores `reached` and checks the guards itself. `eligible` are the members
-    /// for which the event has the run's key and is in time.
+    /// `reached` are the members whose guards the event is known to pass, and it is taken to fail the others. With
+    /// `None`, the guards are checked here. `eligible` are the members for which
+    /// the event has the run's key and is in time.
     #[inline(always)]
     fn evaluate(
         &self,
         (state, progress): (&State, u32),
-        reached: MemberSet,
+        reached: Option<MemberSet>,
         eligible: MemberSet,
         event: &EventRef<'_>,
         scope: &Scope<'_>,
         odds: &mut impl Odds,
     ) -> Evaluation {
-        let is_next = state.connector == Connector::Next;
+        let (check_guard, reached) = (reached.is_none(), reached.unwrap_or(MemberSet::MAX));
         let open = self.open_members(state, progress) & eligible;
         let mut evaluation = Evaluation { bindings: SmallVec::new(), violations: 0, skip_probability: 1.0 };
         let mut any_bound = Truth::No;
         let mut forbidden = Truth::No;
-        for member in each_bit(if is_next { open } else { open & reached }) {
-            let satisfied = self.satisfies(member, is_next, event, scope);
+        let mut vetoes = Truth::No;
+        for member in each_bit(state.vetoed & eligible) {
+            vetoes = vetoes.or(self.satisfies(member, true, event, scope));
+        }
+        for member in each_bit(open & reached) {
+            let satisfied = self.satisfies(member, check_guard, event, scope);
             // An event fills the first member that it satisfies.
-            if let Some(probability) = odds.of_binding(&satisfied, &any_bound) {
+            let with_vetoes = (state.vetoed != 0).then(|| vetoes.clone().or(any_bound.clone()));
+            if let Some(probability) = odds.of_binding(&satisfied, with_vetoes.as_ref().unwrap_or(&any_bound)) {
                 evaluation.bindings.push((member, probability));
             }
             any_bound = any_bound.or(satisfied);
@@ -116,7 +139,7 @@ impl Automaton {
             }
         }
         for member in each_bit(state.forbidden & reached & eligible) {
-            let satisfied = self.satisfies(member, false, event, scope);
+            let satisfied = self.satisfies(member, check_guard, event, scope);
             evaluation.violations |= MemberSet::from(!matches!(satisfied, Truth::No)) << member;
             forbidden = forbidden.or(satisfied);
         }
@@ -124,7 +147,7 @@ impl Automaton {
             Connector::Next => Truth::Yes,
             _ if state.first_binding_suffices && matches!(evaluation.bindings[..], [(_, 1.0)]) => Truth::Yes,
             Connector::Then => any_bound.or(forbidden),
-            Connector::ThenAny | Connector::ThenNot => forbidden,
+            _ => forbidden,
         };
         evaluation.skip_probability = odds.of_skipping(&ends_run);
         evaluation
@@ -150,6 +173,7 @@ impl Automaton {
 }
 
 /// Whether a condition holds. Only a condition on noisy columns pays for a formula.
+#[derive(Clone)]
 pub(crate) enum Truth {
     No,
     Yes,

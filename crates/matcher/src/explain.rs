@@ -89,19 +89,20 @@ impl Automaton {
         let match_state = self.states.len();
         let mut edges = Vec::new();
         for (from, state) in self.states.iter().enumerate() {
-            for member in each_bit(state.wanted | state.forbidden) {
+            for member in each_bit(state.wanted | state.forbidden | state.vetoed) {
                 let condition = &self.conditions[member];
                 let source = &self.pattern.members[member];
                 let labels = self.labels(condition, (subscriptions.len() == 1).then_some(constants));
                 let mut to = Vec::new();
                 if let Some(transitions) =
-                    state.step.filter(|_| state.wanted >> member & 1 == 1).map(|step| &self.transitions[step])
+                    state.step.filter(|_| state.wanted >> member & 1 == 1).map(|_| &self.transitions[state.position])
                 {
                     to.extend(
                         transitions
                             .again
                             .iter()
-                            .chain(&transitions.onward)
+                            .chain(transitions.yielding.as_ref().unwrap_or(&transitions.onward))
+                            .chain(transitions.onward.iter().filter(|_| transitions.yielding.is_some()))
                             .copied()
                             .chain(transitions.accepts.then_some(match_state)),
                     );
@@ -110,21 +111,29 @@ impl Automaton {
                     if source.label == source.input.name { String::new() } else { format!(" {}", source.label) };
                 let where_clause =
                     conjunction(&source.conjuncts, labels).map_or(String::new(), |text| format!(" WHERE {text}"));
-                let access = (from > 0).then(|| self.describe_wait(state, condition, constants, labels));
+                let access = (from >= self.starts).then(|| self.describe_wait(state, condition, constants, labels));
                 edges.push(Edge { from, to, label: format!("{}{alias}{where_clause}", source.input.name), access });
             }
+            let mut add =
+                |to, label: &str| edges.push(Edge { from, to: vec![to], label: label.to_owned(), access: None });
             if state.step.is_none() {
-                edges.push(Edge { from, to: vec![match_state], label: "the deadline".to_owned(), access: None });
+                add(match_state, if self.held == Some(from) { "no earlier start is left" } else { "the deadline" });
             }
+            state.after_next.into_iter().for_each(|to| add(to, "any other event"));
+            state.releases.iter().for_each(|&(_, to)| add(to, "UNTIL"));
         }
-        let names = self.states[1..].iter().map(|state| self.describe_state(state));
+        let names = self.states.iter().enumerate().map(|(index, state)| match index {
+            _ if index < self.starts => "start".to_owned(),
+            _ if self.held == Some(index) => "await earlier starts".to_owned(),
+            _ => self.describe_state(state),
+        });
         let merging = match self.policy.scope {
             MergeScope::Never => "runs share their prefixes",
             _ if self.policy.only_long_runs => "alike runs are merged once they are long",
             MergeScope::WithinAStart if !self.uses_search() => "alike runs of one start are merged",
             MergeScope::WithinAStart | MergeScope::AcrossStarts => "alike runs are merged",
         };
-        let states = ["start".to_owned()].into_iter().chain(names).chain(["match".to_owned()]).collect();
+        let states = names.chain(["match".to_owned()]).collect();
         AutomatonView { states, edges, merging, subscriptions }
     }
 
@@ -135,7 +144,7 @@ impl Automaton {
         let connector = match state.connector {
             Connector::Next => "NEXT",
             Connector::Then => "THEN",
-            Connector::ThenAny | Connector::ThenNot => "THEN ANY",
+            _ => "THEN ANY",
         };
         let members = self.pattern.members[step.members.clone()]
             .iter()
@@ -168,7 +177,7 @@ impl Automaton {
             .iter()
             .map(|part| format!("hash({} = the key)", part.text(&self.pattern.members[condition.member].input.schema)))
             .collect();
-        if state.connector != Connector::Next {
+        if state.connector != Connector::Next && state.after_next.is_none() {
             parts.extend(
                 condition
                     .joins

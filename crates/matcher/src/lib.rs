@@ -42,6 +42,7 @@ mod search;
 mod shared_buffer;
 mod shares;
 mod side_state;
+mod skip;
 mod snapshot;
 mod state_writer;
 mod step_counts;

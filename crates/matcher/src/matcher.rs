@@ -334,7 +334,9 @@ impl Matcher {
         let subscriber = &self.subscribers[run.subscriber];
         let automaton = &*subscriber.automaton;
         let scope = Scope { slots: &run.data.registers, ..Scope::over(event.values(), &subscriber.constants) };
-        let position = (&automaton.states[run.state as usize], run.progress);
+        let state =
+            if HAS_FAST_PATH { run.state } else { automaton.released_state(run.state, eligible, event, &scope) };
+        let position = (&automaton.states[state as usize], run.progress);
         let (evaluation, related) = automaton.evaluate_any::<HAS_FAST_PATH>(position, reached, eligible, event, &scope);
         for member in each_bit(evaluation.violations) {
             self.step_counts.record(run.subscriber, member, self.sequence);
@@ -360,10 +362,12 @@ impl Matcher {
         }
         run.history.skip_probability *= evaluation.skip_probability;
         if subscriber.may_reach(run.history.max_probability()) {
-            match related.filter(|related| run.data.registers.last() != Some(&related.after_skipping)) {
-                Some(related) => pending.restage(subscriber, run, &related.after_skipping),
-                None => return,
+            let state = position.0.after_next.filter(|_| !HAS_FAST_PATH).map_or(state, |next| next as u32);
+            let assumptions = related.as_ref().map(|related| &related.after_skipping);
+            if state == run.state && assumptions.is_none_or(|it| run.data.registers.last() == Some(it)) {
+                return;
             }
+            pending.restage(subscriber, run, state, assumptions);
         } else if !HAS_FAST_PATH && automaton.pattern.reports_progress && evaluation.bindings.is_empty() {
             progress.push((subscriber.tag, run.history.clone(), RunState::Broken));
         }
@@ -382,7 +386,7 @@ impl Matcher {
             let subscriber = &self.subscribers[subscriber_key];
             self.meter.enter(subscriber.tag.statement, Activity::TestingEvents);
             if subscriber.automaton.has_fast_path {
-                self.start_run::<true>(subscriber_key, reached, event, holders, on_match);
+                self.start_run::<true>(subscriber_key, (0, reached), event, holders, on_match);
             } else {
                 self.start_for_each_key(subscriber_key, reached, event, holders, on_match);
             }
@@ -412,25 +416,23 @@ impl Matcher {
         let borrowed = widened.as_ref().map(Event::as_event_ref);
         while reached != 0 {
             let same_key = automaton.members_with_key(event, &first_of(reached).key_of(event.values()));
-            self.start_run::<false>(
-                subscriber_key,
-                reached & same_key,
-                borrowed.as_ref().unwrap_or(event),
-                holders,
-                on_match,
-            );
+            for state in (0..automaton.starts).filter(|&state| automaton.states[state].wanted & reached & same_key != 0)
+            {
+                let start = (state as u32, reached & same_key);
+                self.start_run::<false>(subscriber_key, start, borrowed.as_ref().unwrap_or(event), holders, on_match);
+            }
             reached &= !same_key;
         }
     }
 
-    /// Evaluates the event for the first-step members in `reached`, for all of which it must have the same key.
+    /// Evaluates the event in a start state for the members in `reached`, for all of which it must have the same key.
     /// `HAS_FAST_PATH` is the automaton's `has_fast_path`, as a constant so that the usual case is compiled without
     /// side state.
     #[inline(always)]
     fn start_run<const HAS_FAST_PATH: bool>(
         &mut self,
         subscriber_key: SubscriberKey,
-        reached: MemberSet,
+        (mut state, reached): (u32, MemberSet),
         event: &EventRef<'_>,
         holders: ExpectedHolders,
         on_match: &mut dyn FnMut(Match<'_>),
@@ -447,8 +449,13 @@ impl Matcher {
         }
         let registers = &automaton.initial_registers;
         let scope = Scope { slots: registers, ..Scope::over(event.values(), &subscriber.constants) };
-        let (evaluation, related) =
-            automaton.evaluate_any::<HAS_FAST_PATH>((&automaton.states[0], 0), reached, reached, event, &scope);
+        let mut eligible = reached;
+        if !HAS_FAST_PATH && !automaton.is_flat {
+            eligible = automaton.members_with_key(event, &key);
+            state = automaton.released_state(state, eligible, event, &scope);
+        }
+        let position = (&automaton.states[state as usize], 0);
+        let (evaluation, related) = automaton.evaluate_any::<HAS_FAST_PATH>(position, reached, eligible, event, &scope);
         for (index, &(member, mut probability)) in evaluation.bindings.iter().enumerate() {
             if self.step_counts.is_on() && probability > 0.0 && subscriber.may_reach(probability) {
                 self.step_counts.record(subscriber_key, member, self.sequence);
@@ -493,7 +500,7 @@ impl Matcher {
             } else if subscriber.may_reach(probability) {
                 let start = Parent {
                     subscriber: subscriber_key,
-                    state: 0,
+                    state,
                     progress: 0,
                     key: &key,
                     registers,
@@ -525,6 +532,9 @@ impl Matcher {
             self.report_progress(time, origin, on_match);
         }
         self.emit_completed(time, origin, on_match);
+        if !self.runs.open_starts.changed.is_empty() {
+            self.release_held(time, origin, on_match);
+        }
         self.release_branches(time);
         self.runs.waiting.sweep(&self.subscribers);
         for index in earlier_overruns..self.overruns.len() {
@@ -584,6 +594,10 @@ impl Matcher {
         while let Some(completed) = self.scratch.pending.completed.take() {
             let subscriber = &self.subscribers[completed.subscriber];
             self.meter.enter(subscriber.tag.statement, Activity::MakingRows);
+            if let Some(held) = subscriber.automaton.held {
+                self.hold(completed, held);
+                continue;
+            }
             if subscriber.automaton.uses_search() {
                 self.emit_chosen(&completed, time, origin, on_match);
                 self.scratch.lost_runs.push(completed.subscriber);
@@ -621,7 +635,13 @@ impl Matcher {
     }
 
     /// Reports each path of a completed run's history as a match, or records an overrun if there are too many.
-    fn emit(&mut self, completed: &CompletedRun, time: Timestamp, origin: Origin, on_match: &mut dyn FnMut(Match<'_>)) {
+    pub(crate) fn emit(
+        &mut self,
+        completed: &CompletedRun,
+        time: Timestamp,
+        origin: Origin,
+        on_match: &mut dyn FnMut(Match<'_>),
+    ) {
         let subscriber = &self.subscribers[completed.subscriber];
         let is_viable = |node: &Node, rest_probability: f64| {
             subscriber.last_end_of(node) >= time && subscriber.may_reach(node.max_probability * rest_probability)

@@ -34,15 +34,16 @@ pub(crate) struct MergePolicy {
 impl Automaton {
     pub(crate) fn merge_policy(&self) -> MergePolicy {
         let pattern = &*self.pattern;
-        let waiting = &self.states[1..];
+        let waiting = &self.states[self.starts..];
         let has_choice_of_length =
             pattern.steps.iter().any(|step| step.repeat.is_some_and(|repeat| repeat.max != Some(repeat.min)));
         let can_skip = waiting.iter().any(|state| state.connector != Connector::Next);
-        let multiplies = waiting.iter().any(State::skips_freely) || has_choice_of_length && can_skip;
+        let multiplies = !self.is_flat || waiting.iter().any(State::skips_freely) || has_choice_of_length && can_skip;
         let ends_by_start = waiting.iter().any(|state| state.step.is_none() && !self.ends_by_last_event(state));
         let is_start_irrelevant = matches!(pattern.emit, Emit::All | Emit::Latest) && !ends_by_start;
         let always_pays = multiplies || pattern.emit == Emit::Latest && is_start_irrelevant && can_skip;
-        let last_shared_step = self.last_shared_step().filter(|_| pattern.emit != Emit::All && !is_start_irrelevant);
+        let may_search = self.is_flat && pattern.emit != Emit::All && !is_start_irrelevant;
+        let last_shared_step = may_search.then(|| self.last_shared_step()).flatten();
         let pays_when_long = self.has_long_repeat() && (is_start_irrelevant || last_shared_step.is_some());
         if !always_pays && !pays_when_long {
             return MergePolicy::default();
@@ -58,7 +59,7 @@ impl Automaton {
 
     /// Whether some step may bind more than `MAX_SHORT_HISTORY` events.
     pub(crate) fn has_long_repeat(&self) -> bool {
-        (0..self.pattern.steps.len()).any(|step| self.is_long_repeat(step))
+        !self.pattern.sequences.is_empty() || (0..self.pattern.steps.len()).any(|step| self.is_long_repeat(step))
     }
 
     fn is_long_repeat(&self, step: usize) -> bool {
@@ -69,9 +70,11 @@ impl Automaton {
     /// `None` if no step binds many events, or if different starts must not share a run.
     fn last_shared_step(&self) -> Option<usize> {
         let waiting = &self.states[1..];
-        let completes = |step: usize| self.transitions[step].accepts && self.transitions[step].again.is_none();
-        let binds_often =
-            |state: &State| state.skips_freely() && !state.first_binding_suffices && !state.step.is_some_and(completes);
+        let completes = |state: &State| {
+            let transitions = &self.transitions[state.position];
+            transitions.accepts && transitions.again.is_none()
+        };
+        let binds_often = |state: &State| state.skips_freely() && !state.first_binding_suffices && !completes(state);
         // With live registers other than capped counts, few runs are equivalent, and each would add a fork at every
         // event. Dropping losers adds none.
         let has_many_forks = waiting.iter().any(|state| binds_often(state) && self.has_uncapped_register(state));
@@ -132,7 +135,7 @@ impl Automaton {
     /// The progress that goes into a run's merge key. Under `LATEST`, counts of the first step past its minimum are not
     /// told apart, since a later start with enough repeats can do all that an earlier start with more can.
     pub(crate) fn compared_progress(&self, state: u32, progress: u32) -> u32 {
-        let is_first_step = self.states[state as usize].step == Some(0);
+        let is_first_step = self.is_flat && self.states[state as usize].step == Some(0);
         let keeps_latest = self.pattern.emit == Emit::Latest && self.policy.scope == MergeScope::AcrossStarts;
         match self.pattern.steps[0].repeat {
             Some(repeat) if is_first_step && keeps_latest => progress.min(repeat.min.saturating_sub(1)),

@@ -48,9 +48,9 @@ impl PendingChanges {
         data_pool: &mut RunDataPool,
     ) {
         let automaton = &*subscriber.automaton;
-        let step = automaton.states[run.state as usize].step.expect("only a state with a step binds");
+        let state = &automaton.states[run.state as usize];
         let scope = Scope::over(event.values(), &subscriber.constants);
-        let Successors { again, onward, is_match } = automaton.successors(step, run.progress, member);
+        let Successors { again, onward, is_match } = automaton.successors(state, run.progress, member);
         self.needs_sort |= automaton.uses_search();
         let mut histories =
             std::iter::repeat_n(history, usize::from(again.is_some()) + onward.len() + usize::from(is_match));
@@ -84,12 +84,14 @@ impl PendingChanges {
         }
     }
 
-    /// Stages a copy of a run with other assumptions, which may merge with other runs than it did.
-    pub(crate) fn restage(&mut self, subscriber: &Subscriber, run: &Run, assumptions: &Value) {
+    /// Stages a copy of a run in this state, with any other assumptions. It may merge with other runs than it did.
+    pub(crate) fn restage(&mut self, subscriber: &Subscriber, run: &Run, state: u32, assumptions: Option<&Value>) {
         self.needs_sort |= subscriber.automaton.uses_search();
         let (data, history) = (run.data.clone(), run.history.clone());
-        self.new_runs.push(Run { data, history, handles: IndexHandles::default(), ..*run });
-        self.assume(self.new_runs.len() - 1, assumptions);
+        self.new_runs.push(Run { state, data, history, handles: IndexHandles::default(), ..*run });
+        if let Some(assumptions) = assumptions {
+            self.assume(self.new_runs.len() - 1, assumptions);
+        }
     }
 
     /// Stages a match with this history.

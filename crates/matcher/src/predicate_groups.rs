@@ -59,10 +59,10 @@ impl PredicateGroups {
         self.index.len() + self.text_index.len() + self.by_guard.len()
     }
 
-    /// Adds the subscriber to the group of each member of its first step, and makes the groups that are new.
+    /// Adds the subscriber to the group of each member that may start a run, and makes the groups that are new.
     pub(crate) fn join(&mut self, key: SubscriberKey, subscribers: &mut Subscribers, hasher: &AddressHasher) {
         let subscriber = &mut subscribers[key];
-        for member in subscriber.automaton.pattern.steps[0].members.clone() {
+        for member in each_bit(subscriber.automaton.first_members()) {
             let digest = self.digester.digest(&subscriber.automaton.conditions[member], &subscriber.constants);
             let group = *self.by_guard.entry(digest).or_insert_with(|| {
                 self.all.insert_with_key(|group| {
@@ -87,7 +87,8 @@ impl PredicateGroups {
             let group = &mut self.all[membership.group];
             group.subscribers.swap_remove(membership.index as usize);
             if let Some(&(moved, member)) = group.subscribers.get(membership.index as usize) {
-                subscribers[moved].memberships[member as usize] = membership;
+                let earlier_members = subscribers[moved].automaton.first_members() & ((1 << member) - 1);
+                subscribers[moved].memberships[earlier_members.count_ones() as usize] = membership;
             }
             if group.subscribers.is_empty() {
                 match group.text_guard {

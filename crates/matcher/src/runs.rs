@@ -23,6 +23,7 @@ use crate::merge_policy::MergeScope;
 use crate::probe::ProbeResults;
 use crate::saver::Saver;
 use crate::shared_buffer::{History, Node};
+use crate::skip::OpenStarts;
 use crate::subscription::{SubscriberKey, Subscribers};
 use crate::waiting::{WaitHandle, Waiting};
 
@@ -180,6 +181,7 @@ pub(crate) struct Runs {
     /// The runs that may be merged, by the hash of their merge key.
     by_merge_key: HashMap<u64, SmallVec<[RunKey; 1]>>,
     emit_groups: HashMap<EmitGroup, EmitGroupRuns>,
+    pub(crate) open_starts: OpenStarts,
 }
 
 impl Runs {
@@ -278,6 +280,9 @@ impl Runs {
             self.by_merge_key.entry(merge_key).or_default().push(key);
         }
         if let Some(emit_group) = run.emit_group(automaton.pattern.emit) {
+            if automaton.held.is_some() {
+                self.open_starts.add(&emit_group);
+            }
             let group_runs = self.emit_groups.entry(emit_group).or_default();
             group_runs.live += 1;
             group_runs.runs.push(key);
@@ -331,7 +336,10 @@ impl Runs {
             let group_runs = entry.get_mut();
             group_runs.live -= 1;
             if group_runs.live == 0 {
-                entry.remove();
+                let (emit_group, _) = entry.remove_entry();
+                if subscriber.automaton.held.is_some() {
+                    self.open_starts.remove(&emit_group);
+                }
             } else if group_runs.runs.len() > 2 * group_runs.live + 8 {
                 group_runs.runs.retain(|&run| self.all.contains_key(run));
             }
@@ -346,7 +354,12 @@ impl Runs {
         self.emit_groups.get(emit_group).map_or(Vec::new(), |group_runs| group_runs.runs.clone())
     }
 
+    pub(crate) fn any_of_emit_group(&self, emit_group: &EmitGroup) -> Option<&Run> {
+        self.emit_groups.get(emit_group)?.runs.iter().rev().find_map(|&run| self.all.get(run))
+    }
+
     pub(crate) fn remove_emit_group(&mut self, emit_group: &EmitGroup, subscribers: &mut Subscribers) {
+        self.open_starts.remove(emit_group);
         for run in self.emit_groups.remove(emit_group).unwrap_or_default().runs {
             self.remove(run, subscribers);
         }

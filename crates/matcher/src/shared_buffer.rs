@@ -66,6 +66,17 @@ pub(crate) struct History {
 }
 
 impl Node {
+    /// The member and the sequence number of each event up to the latest fork, from the last event back.
+    pub(crate) fn numbers_backwards(&self) -> impl Iterator<Item = (u8, u64)> + Clone {
+        let mut next = Some(self);
+        std::iter::from_fn(move || {
+            let node = next?;
+            let Link::Bound { number, before, .. } = &node.link else { return None };
+            next = before.as_deref();
+            Some((node.member, *number))
+        })
+    }
+
     /// Makes a node for an event that `member` has bound after the node `before`.
     #[inline]
     pub(crate) fn bound(

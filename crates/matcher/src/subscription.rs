@@ -89,7 +89,7 @@ pub(crate) struct Subscriber {
     since: Version,
     pub(crate) read_columns: Arc<ReadColumns>,
     pub(crate) own_budget: StatementBudget,
-    /// The subscriber's predicate group for each member of the first step.
+    /// The subscriber's predicate group for each member that may start a run.
     pub(crate) memberships: SmallVec<[Membership; 1]>,
     /// How many runs it has.
     pub(crate) runs: usize,
@@ -219,6 +219,8 @@ impl Subscriber {
     pub(crate) fn deadline_of_run(&self, run: &Run) -> Timestamp {
         match self.absence_deadline(run) {
             None if self.automaton.has_many_deadlines(run.state, &run.history) => run.data.first_deadline,
+            // By then, every run with an earlier start has ended.
+            None if self.automaton.held == Some(run.state as usize) => self.last_end_of(&run.history.node),
             None => self.deadline_of(&run.history.node),
             Some((own, others)) if others != 0 => own.max(self.deadline_of(&run.history.node)),
             Some((own, _)) => own,

@@ -18,6 +18,7 @@ mod order;
 mod prediction;
 mod properties;
 mod recognition;
+mod regular;
 mod repetition;
 mod routing;
 mod running_functions;

@@ -1,15 +1,15 @@
 //! Resolves what expressions read of events: the columns of one event, and the events that a run has bound.
 //! A read of a bound event becomes a register, which the run carries.
 
-use surmise_event::{Text, Type, fold_case};
+use surmise_event::{Duration, Text, Type, Value, fold_case};
 
 use super::call::{aggregate_type, as_aggregate};
 use super::expression::{Checker, Resolver, TypedExpr, common};
 use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::expr::{Arithmetic, Expr};
-use crate::plan::{Aggregation, Connector, Fold, Input, KeyPart, Member, Register, Step, Supplied};
-use crate::syntax::ast::{ExprKind, ExprNode, Name};
+use crate::expr::{Arithmetic, Comparison, Expr, Function};
+use crate::plan::{Aggregation, Fold, Input, KeyPart, Member, Register, Step, Supplied};
+use crate::syntax::ast::{ExprKind, ExprNode, Name, Spanned};
 
 /// Resolves names where only one event can be read, as in the argument of an aggregate.
 pub(super) struct EventResolver<'a> {
@@ -78,9 +78,9 @@ impl<'a> BoundEvents<'a> {
         self.steps.partition_point(|step| step.members.end <= member)
     }
 
-    /// Whether the member binds an event, which that of a `THEN NOT` does not.
+    /// Whether the member binds an event, which that of a `THEN NOT`, a `NEXT NOT` or an `UNTIL` does not.
     pub(super) fn binds(&self, member: usize) -> bool {
-        self.steps[self.step_of(member)].connector != Connector::ThenNot
+        self.steps[self.step_of(member)].binds()
     }
 
     /// The index of the member that `alias` names. Fails if that member's event cannot be read here.
@@ -100,7 +100,9 @@ impl<'a> BoundEvents<'a> {
                 Err(refuse(format!("{alias} is a later step, whose event is not known here"))
                     .help("move the comparison into that step's WHERE"))
             }
-            [member] if !self.binds(member) => Err(refuse(format!("{alias} is a THEN NOT step, which binds no event"))),
+            [member] if !self.binds(member) => {
+                Err(refuse(format!("{alias} is a THEN NOT, NEXT NOT or UNTIL step, which binds no event")))
+            }
             [member] => Ok(member),
             _ => {
                 Err(refuse(format!("{alias} could mean more than one step")).help("give each step an alias of its own"))
@@ -177,6 +179,24 @@ impl<'a> BoundEvents<'a> {
         }
         let sources = columns.into_iter().map(|(member, column)| (member, column.widened(kind))).collect();
         Ok(TypedExpr::new(Expr::Slot(self.registers.number(Register { fold: Fold::Last, sources })), kind))
+    }
+
+    /// The conjunct of a `GAP`: the member's event is at most so long after the last bound event, if there is one.
+    pub(super) fn gap(&mut self, checker: &mut Checker, member: usize, gap: &Spanned<Duration>) -> Result<Expr> {
+        let time_of = |member: usize| {
+            let input = &self.members[member].input;
+            let missing =
+                || Diagnostic::error(gap.span, format!("GAP needs a column with the time of `{}`", input.name));
+            input.schema.time.map(|time| Expr::Column(checker.columns.mark_read(input, time))).ok_or_else(missing)
+        };
+        let binding = (0..self.members.len()).filter(|&member| self.binds(member));
+        let sources = binding.map(|member| Ok((member, time_of(member)?))).collect::<Result<_>>()?;
+        let time = time_of(member)?;
+        let previous = Expr::Slot(self.registers.number(Register { fold: Fold::Last, sources }));
+        let length = Expr::Constant(checker.constant(Value::Duration(gap.value)));
+        let limit = Expr::Arithmetic(Arithmetic::Add, Box::new([previous.clone(), length]));
+        let is_first = Expr::Call(Function::for_operator("IS NULL"), vec![previous]);
+        Ok(Expr::Or(vec![is_first, Expr::Compare(Comparison::AtMost, Box::new([time, limit]))]))
     }
 
     /// Checks the node if it calls an aggregate, and otherwise returns `None`. An argument with no alias reads the

@@ -22,6 +22,9 @@ pub(super) fn check_structure(decl: &SubscriptionDecl, every: &Spanned<Duration>
     if let Some(span) = decl.join {
         return refuse(span, "JOIN");
     }
+    if let Some(span) = super::regular::first_regular_part(decl) {
+        return refuse(span, "sequence, NEXT NOT or GAP");
+    }
     for step in &decl.steps {
         match (&step.repeat, &step.for_duration) {
             (Some(repeat), _) => return refuse(repeat.span, "quantifier to repeat a step"),

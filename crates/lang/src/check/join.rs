@@ -60,6 +60,9 @@ fn check_structure(decl: &SubscriptionDecl, join_span: Span) -> Result<()> {
     let refuse = |span, message: &str| {
         Err(Diagnostic::error(span, message).help("a later statement can read the rows of this one"))
     };
+    if let Some(span) = super::regular::first_regular_part(decl) {
+        return refuse(span, "a JOIN takes no sequence, NEXT NOT or GAP");
+    }
     let mut steps = decl.steps.iter().enumerate();
     if let Some((_, step)) = steps.find(|(index, step)| *index > 1 || step.group.is_some() || step.repeat.is_some()) {
         return refuse(step.span, "a JOIN is of two streams, with no quantifier, group or further step");

@@ -48,7 +48,8 @@ fn missing_emit(decl: &SubscriptionDecl) -> Option<Diagnostic> {
         step.connector == Connector::ThenAny && decl.join.is_none()
             || step.repeat.as_ref().is_some_and(|repeat| repeat.value.max != Some(1))
     };
-    let step = decl.steps.iter().find(can_overlap)?;
+    let repeated = decl.sequences.iter().find(|sequence| sequence.repeat.max != Some(1));
+    let step = decl.steps.iter().find(can_overlap).or(repeated.map(|sequence| &decl.steps[sequence.steps.start]))?;
     decl.emit.is_none().then(|| {
         Diagnostic::warning(step.span, "with no EMIT, every match of this step has a row, though they share events")
             .help("EMIT DISJOINT gives one row for each burst; EMIT ALL says that all are wanted")

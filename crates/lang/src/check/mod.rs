@@ -26,6 +26,7 @@ mod ranking;
 mod recognition;
 mod records;
 mod recovery;
+mod regular;
 mod select;
 mod stream;
 mod subscription;

@@ -13,12 +13,23 @@ use super::{Streams, find_stream, key};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::limits;
-use crate::plan::{Connector, Emit, Member, Pattern, Registers, Step};
+use crate::plan::{Connector, Emit, Member, Pattern, Registers, Sequence, Step};
 use crate::syntax::ast::{self, ExprKind, ExprNode, Group, KeyPart, Name};
 
-/// Checks the steps into a pattern. All members are resolved before any condition, since conditions name other steps.
+/// Checks steps that are in no sequence.
 pub(super) fn check(
     step_decls: &[ast::StepDecl],
+    key: &[KeyPart],
+    emit: Emit,
+    streams: &dyn Streams,
+    checker: &mut Checker,
+) -> Result<Pattern> {
+    check_with_sequences((step_decls, &[]), key, emit, streams, checker)
+}
+
+/// Checks the steps into a pattern. All members are resolved before any condition, since conditions name other steps.
+pub(super) fn check_with_sequences(
+    (step_decls, sequences): (&[ast::StepDecl], &[Sequence]),
     key: &[KeyPart],
     emit: Emit,
     streams: &dyn Streams,
@@ -27,7 +38,7 @@ pub(super) fn check(
     let mut steps = Vec::new();
     let mut members = Vec::new();
     for step in step_decls {
-        check_structure(step, steps.is_empty())?;
+        check_structure(step)?;
         steps.push(Step {
             connector: step.connector,
             members: members.len()..members.len() + step.members.len(),
@@ -55,14 +66,31 @@ pub(super) fn check(
         let Some(node) = &member.condition else { continue };
         let bound = BoundEvents::new(&steps, &members, Some(index), &mut registers);
         checker.rejects_noisy_columns = true;
-        let condition = ConditionResolver { bound, member: index }.check_condition(checker, node)?;
+        let condition = ConditionResolver { bound, member: index, has_sequences: !sequences.is_empty() }
+            .check_condition(checker, node)?;
         checker.rejects_noisy_columns = false;
         split_conjuncts(condition, &mut members[index].conjuncts);
         check_noisy_columns(&members, node)?;
     }
+    for (step, decl) in steps.iter().zip(step_decls) {
+        let Some(gap) = &decl.gap else { continue };
+        if step.members.start == 0
+            && step.repeat.is_none()
+            && !step.all_of
+            && sequences.iter().all(|it| it.steps.start > 0)
+        {
+            return Err(Diagnostic::error(gap.span, "GAP counts from the event before, and this step has none"));
+        }
+        for member in step.members.clone() {
+            let conjunct =
+                BoundEvents::new(&steps, &members, Some(member), &mut registers).gap(checker, member, gap)?;
+            members[member].conjuncts.push(conjunct);
+        }
+    }
     let final_absence = step_decls.last().filter(|step| step.connector == Connector::ThenNot);
     let absence_timeout = final_absence.and_then(|step| step.for_duration.as_ref()).map(|timeout| timeout.value);
-    Ok(Pattern { registers: Registers(registers.into_items()), emit, absence_timeout, ..Pattern::of(steps, members) })
+    let (registers, sequences) = (Registers(registers.into_items()), sequences.to_vec());
+    Ok(Pattern { sequences, registers, emit, absence_timeout, ..Pattern::of(steps, members) })
 }
 
 /// Resolves a member's stream, key and lookups, and leaves its condition empty. The key's types must agree with those
@@ -120,17 +148,18 @@ fn first_duplicate<'a>(names: &[&'a Name]) -> Option<&'a Name> {
 }
 
 /// Refuses the quantifiers and groups that a step cannot have.
-fn check_structure(step: &ast::StepDecl, is_first: bool) -> Result<()> {
+fn check_structure(step: &ast::StepDecl) -> Result<()> {
     let refuse =
         |message: &str| Diagnostic::error(step.repeat.as_ref().map_or(step.span, |repeat| repeat.span), message);
-    if step.connector == Connector::ThenNot && (step.repeat.is_some() || step.group.is_some()) {
-        return Err(
-            refuse("a THEN NOT step takes no quantifier or group").help("several THEN NOT steps may stand together")
-        );
-    }
-    if is_first && step.repeat.as_ref().is_some_and(|repeat| repeat.value.min == 0) {
-        return Err(refuse("the first step must bind at least one event")
-            .help("its event starts the run, and the time that WITHIN counts"));
+    let words = match step.connector {
+        Connector::ThenNot => Some("a THEN NOT"),
+        Connector::NextNot => Some("a NEXT NOT"),
+        Connector::Until { .. } => Some("an UNTIL"),
+        Connector::Next | Connector::Then | Connector::ThenAny => None,
+    };
+    if let Some(words) = words.filter(|_| step.repeat.is_some() || step.group.is_some()) {
+        return Err(refuse(&format!("{words} step takes no quantifier or group"))
+            .help("several THEN NOT or NEXT NOT steps may stand together"));
     }
     if step.group == Some(Group::AllOf) && step.members.len() > limits::MAX_ALL_OF_MEMBERS {
         return Err(refuse(&format!("this ALL OF has too many members: the limit is {}", limits::MAX_ALL_OF_MEMBERS)));
@@ -175,6 +204,7 @@ struct ConditionResolver<'a> {
     bound: BoundEvents<'a>,
     /// The index of the member whose condition this is.
     member: usize,
+    has_sequences: bool,
 }
 
 impl ConditionResolver<'_> {
@@ -214,6 +244,9 @@ impl ConditionResolver<'_> {
     fn predecessors(&self) -> Vec<usize> {
         let step_index = self.bound.step_of(self.member);
         let own_step = &self.bound.steps[step_index];
+        if self.has_sequences {
+            return (0..self.bound.members.len()).filter(|&member| self.bound.binds(member)).collect();
+        }
         let mut members: Vec<_> =
             own_step.members.clone().filter(|_| own_step.all_of || own_step.repeat.is_some()).collect();
         for step in self.bound.steps[..step_index].iter().rev() {

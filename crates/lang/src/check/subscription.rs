@@ -6,7 +6,7 @@ use surmise_event::Duration;
 use super::expression::Checker;
 use super::query::{DEFAULT_CONFIDENCE, QueryParts, assemble};
 use super::select::SelectOptions;
-use super::{Streams, alerting, forecast, join, lints, pattern, select, window};
+use super::{Streams, alerting, forecast, join, lints, pattern, regular, select, window};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::plan::{Emit, Episode, Output, Pattern, Query};
@@ -27,16 +27,18 @@ pub(super) fn check(
         return join::check(subscription, join_span, streams, checker);
     }
     let emit = match subscription.emit.as_ref().map(|emit| emit.value) {
-        Some(EmitPolicy::First) => Emit::First,
+        Some(EmitPolicy::First | EmitPolicy::Skip) => Emit::First,
         Some(EmitPolicy::Latest) => Emit::Latest,
         Some(EmitPolicy::Disjoint) => Emit::Disjoint,
         Some(EmitPolicy::All | EmitPolicy::Changes) | None => Emit::All,
     };
     let episode = alerting::episode_length(subscription)?;
-    let mut main = pattern::check(&subscription.steps, subscription.clauses.key(), emit, streams, checker)?;
+    let steps = (&subscription.steps[..], &subscription.sequences[..]);
+    let mut main = pattern::check_with_sequences(steps, subscription.clauses.key(), emit, streams, checker)?;
     let unless = subscription.unless.as_ref();
     let unless_pattern =
         unless.map(|unless| alerting::add_unless(&mut main, subscription, unless, streams, checker)).transpose()?;
+    regular::check(&mut main, subscription)?;
     let mut parts = match (&subscription.window, episode) {
         _ if let Some(every) = &subscription.forecast_every => {
             forecast::parts(subscription, every.value, main, checker)?
@@ -85,7 +87,8 @@ fn match_parts(subscription: &ast::SubscriptionDecl, pattern: Pattern, checker: 
     let (projection, schema) = select::check(&subscription.items, &pattern, options, checker)?;
     // A final `THEN NOT` with a `FOR` has its own timeout, so `WITHIN` covers only the steps before it.
     let timed_by_within = &pattern.steps[..pattern.steps.len() - usize::from(pattern.absence_timeout.is_some())];
-    let needs_within = !matches!(timed_by_within, [step] if !step.all_of && step.repeat.is_none());
+    let needs_within =
+        !pattern.sequences.is_empty() || !matches!(timed_by_within, [step] if !step.all_of && step.repeat.is_none());
     if needs_within && subscription.clauses.within.is_none() {
         let last_step = &subscription.steps[timed_by_within.len() - 1];
         return Err(Diagnostic::error(

@@ -16,6 +16,8 @@ mod read_columns;
 mod recognition;
 mod recovery;
 mod register;
+pub(crate) mod regular;
+mod states;
 pub mod tables;
 mod timing;
 mod window;
@@ -36,7 +38,7 @@ pub use model::{
 };
 pub use monitor::{Band, Monitor};
 pub use options::{QueryOptions, Start, StatementBudget, TOPIC_NAME_RULE, is_topic_name};
-pub use pattern::{Connector, Emit, Member, Pattern, Purpose, Repeat, Step, Unless};
+pub use pattern::{Connector, Emit, Member, Pattern, Purpose, Repeat, Sequence, Step, Unless};
 pub use read_columns::ReadColumns;
 pub use recognition::{
     Accessor, Position, Read, Reading, Recognition, RowAutomaton, RowVariable, RowsPerMatch, Skip, Target, Tracker,
@@ -44,6 +46,7 @@ pub use recognition::{
 };
 pub use recovery::{Recovery, RecoveryInput, SelectionMethod, Signature};
 pub use register::{Fold, Register, Registers, Supplied};
+pub use states::{Fault, MemberSet, StateGraph, Transitions, Wait};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
 pub use window::{Aggregate, Aggregation, Bounds, Ranking, RunningFunction, Window, WindowSlot};
 
@@ -261,7 +264,10 @@ impl Query {
     pub fn rests_on_absence(&self) -> bool {
         let pattern = &self.template.patterns[0];
         let forbids = pattern.steps.iter().any(|step| matches!(step.connector, Connector::Next | Connector::ThenNot));
-        forbids || pattern.unless.is_some() || !matches!(self.template.output, Output::Matches(_) | Output::Join(_))
+        forbids
+            || !pattern.is_flat()
+            || pattern.unless.is_some()
+            || !matches!(self.template.output, Output::Matches(_) | Output::Join(_))
     }
 
     /// The query's own `BUDGET`, which is unlimited if it has none.

@@ -1,13 +1,14 @@
 //! A checked `FROM` clause, which the matcher compiles into an automaton.
 //!
 //! A pattern is a sequence of steps. A step has one member, or several if it is a `ONE OF` or an `ALL OF`. A member is
-//! a stream and a condition, and binds the events that satisfy it.
+//! a stream and a condition, and binds the events that satisfy it. Steps in parentheses are a sequence, which repeats as
+//! a whole.
 
 use std::ops::Range;
 
 use surmise_event::{Column, Delay, Duration, Key, Text, Value};
 
-use super::{Attachment, Input, KeyPart, Registers};
+use super::{Attachment, Input, KeyPart, MemberSet, Registers, Skip};
 use crate::expr::Expr;
 
 /// A sequence of steps that the matcher looks for among each key's events.
@@ -16,9 +17,13 @@ pub struct Pattern {
     pub steps: Vec<Step>,
     /// The members of all steps, in the order written. A plain step has one.
     pub members: Vec<Member>,
+    /// Each comes after those that are inside it.
+    pub sequences: Vec<Sequence>,
     /// What the conditions read of the events bound so far.
     pub registers: Registers,
     pub emit: Emit,
+    /// The `EMIT SKIP`. With one, `emit` is `First`.
+    pub skip: Option<Skip<MemberSet>>,
     /// The `FOR` of a final `THEN NOT`: how long no such event may come.
     pub absence_timeout: Option<Duration>,
     /// The `UNLESS PRECEDED BY` of the first step.
@@ -58,10 +63,34 @@ pub struct Unless {
 }
 
 impl Pattern {
-    /// Whether a `THEN NOT` may be the last step of a match, which the passing of time then completes.
+    /// Whether the passing of time may give a match, as it does after a last step that is `THEN NOT`.
     pub(crate) fn may_end_at_deadline(&self) -> bool {
-        let mut tail = self.steps.iter().rev().take_while(|step| step.may_bind_nothing());
-        tail.any(|step| step.connector == Connector::ThenNot)
+        let mut tail = (0..self.steps.len()).rev().take_while(|&step| !self.needs(step));
+        self.skip.is_some() || tail.any(|step| self.steps[step].connector == Connector::ThenNot)
+    }
+
+    /// Whether every match has an event of this step.
+    pub fn needs(&self, step: usize) -> bool {
+        !self.steps[step].may_bind_nothing()
+            && !self.sequences.iter().any(|sequence| sequence.repeat.min == 0 && sequence.steps.contains(&step))
+    }
+
+    /// Whether runs start at the first step, go through the steps in order, and change state only by binding. The
+    /// matcher's shortcuts rely on that.
+    pub fn is_flat(&self) -> bool {
+        let is_plain = |step: &Step| {
+            !matches!(step.connector, Connector::NextNot | Connector::Until { .. })
+                && step.repeat.is_none_or(|it| !it.is_greedy && it.joined_by.is_none_or(|by| by == Connector::Next))
+        };
+        self.sequences.is_empty() && self.skip.is_none() && self.needs(0) && self.steps.iter().all(is_plain)
+    }
+
+    /// Whether an event that satisfies no member can change a run.
+    pub fn sees_every_event(&self) -> bool {
+        let mut repeats =
+            self.steps.iter().filter_map(|step| step.repeat).chain(self.sequences.iter().map(|it| it.repeat));
+        repeats.any(|repeat| repeat.joined_by == Some(Connector::Next))
+            || self.steps.iter().any(|step| matches!(step.connector, Connector::Next | Connector::NextNot))
     }
 
     /// A pattern of one step. The member's condition must read no other event.
@@ -83,8 +112,10 @@ impl Pattern {
         Self {
             steps,
             members,
+            sequences: Vec::new(),
             registers: Registers::default(),
             emit: Emit::All,
+            skip: None,
             absence_timeout: None,
             unless: None,
             purpose: Purpose::Output,
@@ -120,7 +151,7 @@ impl Pattern {
     /// Whether every match is a single event, so that the pattern holds no runs.
     #[inline]
     pub fn is_filter(&self) -> bool {
-        matches!(&self.steps[..], [step] if !step.all_of && step.repeat.is_none())
+        matches!(&self.steps[..], [step] if !step.all_of && step.repeat.is_none()) && self.sequences.is_empty()
     }
 }
 
@@ -137,10 +168,21 @@ pub struct Step {
 }
 
 impl Step {
+    pub fn binds(&self) -> bool {
+        matches!(self.connector, Connector::Next | Connector::Then | Connector::ThenAny)
+    }
+
     /// Whether a match may have no event of this step.
     pub fn may_bind_nothing(&self) -> bool {
-        self.connector == Connector::ThenNot || self.repeat.is_some_and(|repeat| repeat.min == 0)
+        !self.binds() || self.repeat.is_some_and(|repeat| repeat.min == 0)
     }
+}
+
+/// Steps in parentheses, with their quantifier. The first of them has the connector that comes before the parentheses.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Sequence {
+    pub steps: Range<usize>,
+    pub repeat: Repeat,
 }
 
 /// How a step follows the one before it.
@@ -154,6 +196,10 @@ pub enum Connector {
     ThenAny,
     /// `THEN NOT`: an event that satisfies the step ends the run.
     ThenNot,
+    /// `NEXT NOT`: the very next event ends the run if it satisfies the step.
+    NextNot,
+    /// `UNTIL`: an event that satisfies the step ends the repeats of the steps from `first` up to this one.
+    Until { first: u8 },
 }
 
 /// A step's quantifier, such as `+` or `{2,5}`.
@@ -162,8 +208,10 @@ pub struct Repeat {
     pub min: u32,
     /// `None` if there is no upper bound.
     pub max: Option<u32>,
-    /// Whether no other event may come between the repeats.
-    pub consecutive: bool,
+    /// What joins the repeats after the first, if it is not the step's own connector.
+    pub joined_by: Option<Connector>,
+    /// Whether later steps leave to this one the events that it could bind.
+    pub is_greedy: bool,
 }
 
 /// The `EMIT` policy, which chooses among matches that overlap.

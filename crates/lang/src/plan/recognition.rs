@@ -97,13 +97,24 @@ pub enum RowsPerMatch {
     AllAndUnmatched,
 }
 
-/// Where the search goes on after a match. `V` names the variables whose row is meant.
+/// Where the search goes on after a match. `V` names the variables, or the members, whose row is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Skip<V> {
     PastLastRow,
     ToNextRow,
     ToFirst(V),
     ToLast(V),
+}
+
+impl<V> Skip<V> {
+    pub(crate) fn try_map<W, E>(&self, convert: impl FnOnce(&V) -> Result<W, E>) -> Result<Skip<W>, E> {
+        Ok(match self {
+            Self::PastLastRow => Skip::PastLastRow,
+            Self::ToNextRow => Skip::ToNextRow,
+            Self::ToFirst(target) => Skip::ToFirst(convert(target)?),
+            Self::ToLast(target) => Skip::ToLast(convert(target)?),
+        })
+    }
 }
 
 /// An expression whose slots are the values of its accessors. In a condition, its columns are the tested row's.

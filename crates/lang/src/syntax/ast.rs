@@ -11,7 +11,7 @@ use super::delay::DelayDecl;
 use super::timing::TimingDecl;
 use crate::diagnostic::Span;
 use crate::expr::{Arithmetic, Comparison};
-use crate::plan::{Connector, EdgeFiltering, Repeat, Start};
+use crate::plan::{Connector, EdgeFiltering, Repeat, Sequence, Skip, Start};
 
 /// A value, and where the program has it.
 #[derive(Clone, Debug)]
@@ -226,12 +226,15 @@ impl Clauses {
 pub(crate) struct SubscriptionDecl {
     pub(crate) items: Vec<SelectItem>,
     pub(crate) steps: Vec<StepDecl>,
+    pub(crate) sequences: Vec<Sequence>,
     /// The span of the word `JOIN`, if it stands between the first two steps.
     pub(crate) join: Option<Span>,
     pub(crate) clauses: Clauses,
     /// The member of `UNLESS PRECEDED BY`, and the duration of its `FOR`.
     pub(crate) unless: Option<Spanned<(MemberDecl, Duration)>>,
     pub(crate) emit: Option<Spanned<EmitPolicy>>,
+    /// What follows `EMIT SKIP`.
+    pub(crate) skip: Option<Skip<Name>>,
     /// The duration of `EMIT EMPTY FOR`.
     pub(crate) emit_empty: Option<Spanned<Duration>>,
     pub(crate) window: Option<Spanned<WindowDecl>>,
@@ -263,6 +266,7 @@ pub(crate) enum EmitPolicy {
     First,
     Latest,
     Disjoint,
+    Skip,
     Changes,
 }
 
@@ -285,6 +289,8 @@ pub(crate) struct StepDecl {
     pub(crate) repeat: Option<Spanned<Repeat>>,
     /// The duration of the step's `FOR`.
     pub(crate) for_duration: Option<Spanned<Duration>>,
+    /// The duration of the step's `GAP`.
+    pub(crate) gap: Option<Spanned<Duration>>,
     pub(crate) span: Span,
 }
 
@@ -293,7 +299,7 @@ impl StepDecl {
     pub(crate) fn any_of(members: Vec<MemberDecl>) -> Self {
         let span = members[0].stream.span;
         let group = (members.len() > 1).then_some(Group::OneOf);
-        Self { connector: Connector::Then, members, group, repeat: None, for_duration: None, span }
+        Self { connector: Connector::Then, members, group, repeat: None, for_duration: None, gap: None, span }
     }
 }
 

@@ -148,7 +148,7 @@ impl Parser<'_, '_> {
             ["FORECAST", "EVERY"],
         ];
         pairs.into_iter().any(|[first, second]| self.peek_is(distance, first) && self.peek_is(distance + 1, second))
-            || ["THROTTLE", "FOR", "TOP"].iter().any(|word| self.peek_is(distance, word))
+            || ["THROTTLE", "FOR", "TOP", "GAP"].iter().any(|word| self.peek_is(distance, word))
                 && matches!(self.peek(distance + 1).kind, TokenKind::Duration | TokenKind::Number)
             || self.is_lookup_at(distance)
     }

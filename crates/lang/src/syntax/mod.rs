@@ -12,6 +12,7 @@ pub(crate) mod monitor;
 mod parser;
 pub(crate) mod recognition;
 pub(crate) mod recovery;
+mod steps;
 mod stream;
 mod subscription;
 pub(crate) mod timing;

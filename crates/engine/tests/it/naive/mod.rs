@@ -5,6 +5,7 @@ mod alerting;
 mod eval;
 mod pattern;
 mod probability;
+pub(crate) mod regular;
 mod text;
 mod window;
 

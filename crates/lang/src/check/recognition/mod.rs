@@ -10,9 +10,9 @@ use surmise_event::{Duration, Value};
 
 use super::expression::Checker;
 use super::query::{DEFAULT_CONFIDENCE, QueryParts, assemble};
-use super::{Streams, pattern};
+use super::{Streams, pattern, regular};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::{Input, KeyPart, Member, Output, Query, Recognition, RowVariable, RowsPerMatch, Skip};
+use crate::plan::{Input, KeyPart, Member, Output, Query, Recognition, RowVariable, RowsPerMatch};
 use crate::syntax::ast::{Name, SubscriptionDecl};
 use crate::syntax::recognition::{RecognitionDecl, RowPattern};
 use output::MatchTable;
@@ -34,7 +34,8 @@ pub(super) fn check(
         return Err(Diagnostic::error(within.span, "this WITHIN excludes its end, so it must be longer than zero"));
     }
     let names = Variables::of(decl)?;
-    let automaton = positions::compile(&decl.pattern, &|name| names.index(name).unwrap_or_default())?;
+    let automaton = positions::compile(&decl.pattern.value, &|name| names.index(name).unwrap_or_default())
+        .map_err(|_| regular::too_large(decl.pattern.span))?;
     let mut conditions = Readings::new(&member.input, &names);
     let variables = define(decl, &names, &mut conditions, checker)?;
     let mut readings = Readings::new(&member.input, &names);
@@ -54,12 +55,7 @@ pub(super) fn check(
         measures,
         measured: readings.trackers,
         rows_per_match: decl.rows_per_match,
-        skip: match &decl.skip {
-            Skip::PastLastRow => Skip::PastLastRow,
-            Skip::ToNextRow => Skip::ToNextRow,
-            Skip::ToFirst(name) => Skip::ToFirst(names.set(name)?),
-            Skip::ToLast(name) => Skip::ToLast(names.set(name)?),
-        },
+        skip: decl.skip.try_map(|name| names.set(name))?,
         items,
         filter: decl.filter.as_ref().map(|node| checker.condition(node, &mut table)).transpose()?,
         lookbehind: 0,
