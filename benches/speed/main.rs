@@ -38,6 +38,7 @@ type Section = fn(&Bench) -> Result<Report>;
 /// Each section with its name on the command line, in the order in which the sections run.
 const SECTIONS: &[(&str, Section)] = &[
     ("peers", peers::measure),
+    ("v-shape", peers::v_shape::measure),
     ("sigma", peers::sigma::measure),
     ("decoding", run::decoding::measure),
     ("subscriptions", run::subscriptions::measure),

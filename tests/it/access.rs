@@ -11,8 +11,8 @@ use crate::support::{Reply, Scratch, Server, eventually};
 const STREAMS: &str = "
     CREATE STREAM shop_orders (ts TIMESTAMP FORMAT 'epoch_s', n INT) WITH (idle = NEVER, lateness = 1s);
     CREATE STREAM payroll (ts TIMESTAMP FORMAT 'epoch_s', n INT);
-    CREATE MODEL shop_model AS FROM shop_orders PARTITION BY n VARIABLE v (a, b) RULES (ELSE (a = 0.5, b = 0.5))
-    PREDICT v;";
+    CREATE MODEL shop_model AS FROM shop_orders PARTITION BY n VARIABLE v (a, b)
+    RULES (IF PREV(v) IS a THEN (a = 0.9, b = 0.1), ELSE (a = 0.5, b = 0.5)) LEARN WEIGHT 1 SHARED PREDICT v;";
 
 /// A server with the statements of `STREAMS`, and a token for each role.
 struct Teams {

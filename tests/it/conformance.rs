@@ -99,6 +99,11 @@ fn patterns() {
 }
 
 #[test]
+fn sql() {
+    check_folder("sql");
+}
+
+#[test]
 fn join() {
     check_folder("join");
 }

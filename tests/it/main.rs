@@ -35,6 +35,7 @@ mod record_text;
 mod recovery;
 mod rescaling;
 mod scoring;
+mod sql;
 mod starting;
 mod stored;
 mod support;

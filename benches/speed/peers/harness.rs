@@ -30,6 +30,7 @@ const JVM_FLAGS: [&str; 6] = [
 pub(crate) enum Peer {
     Flink,
     FlinkOnKafka,
+    FlinkSql,
     Esper,
     Ruler,
     ATree,
@@ -40,6 +41,7 @@ impl fmt::Display for Peer {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
             Self::Flink | Self::FlinkOnKafka => "Flink CEP",
+            Self::FlinkSql => "Flink SQL",
             Self::Esper => "Esper",
             Self::Ruler => "Event Ruler",
             Self::ATree => "a-tree",
@@ -60,6 +62,7 @@ impl Peer {
         match self {
             Self::Flink => build_with_maven(&folder, "flink", "Main"),
             Self::FlinkOnKafka => build_with_maven(&folder, "flink", "KafkaMain"),
+            Self::FlinkSql => build_with_maven(&folder, "flink", "SqlMain"),
             Self::Esper => build_with_maven(&folder, "esper", "Main"),
             Self::Ruler => build_with_maven(&folder, "ruler", "Main"),
             Self::ATree => build_with_cargo(&folder, "a-tree"),

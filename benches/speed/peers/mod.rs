@@ -3,9 +3,11 @@
 pub(crate) mod harness;
 pub(crate) mod rows;
 pub(crate) mod sigma;
+pub(crate) mod v_shape;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
@@ -131,33 +133,43 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     Ok(Report::default().table("peers", table).table("peer-versions", versions).plot("peers-plot", plot))
 }
 
-/// Measures both engines in alternation, once the peer is warm. Returns `None` if the peer fails. It is an error if
-/// Surmise fails, or if the rows differ.
 fn run_comparison(bench: &Bench, comparison: &Comparison, events: usize, harness: &Harness) -> Result<Option<Score>> {
     let Comparison { workload, peer, .. } = comparison;
-    let [constants, our_rows, their_rows] =
-        ["constants.jsonl", "rows.jsonl", "peer-rows.jsonl"].map(|name| bench.path(name));
+    let [constants, our_rows] = ["constants.jsonl", "rows.jsonl"].map(|name| bench.path(name));
     write_constants(&constants, &Vec::from_iter(workload.subscriptions()))?;
     Run::of(bench, workload, events)?.on_one_thread(&our_rows)?;
-    let expected = fs::read_to_string(&our_rows)?;
-    let run = Run::of(bench, workload, bench.events())?;
+    let (expected, quotes) = (fs::read_to_string(&our_rows)?, bench.quotes(workload, events)?);
+    ensure!(!expected.is_empty() || workload.kind == Kind::Window, "Surmise gave no row");
+    let terms = Race { peer: *peer, constants: &constants, quotes: &quotes, events, expected: &expected };
+    race(bench, harness, &terms, &Run::of(bench, workload, bench.events())?)
+}
 
-    let Some(mut process) = ok_or_warn(*peer, harness.start(&constants, &bench.quotes(workload, events)?, &their_rows))
-    else {
-        return Ok(None);
-    };
+/// What a peer is given, and the rows that it must make of that.
+struct Race<'a> {
+    peer: Peer,
+    constants: &'a Path,
+    quotes: &'a Path,
+    events: usize,
+    expected: &'a str,
+}
+
+/// Measures both engines in alternation, once the peer is warm. Returns `None` if the peer fails. It is an error if
+/// Surmise fails, or if the rows differ.
+fn race(bench: &Bench, harness: &Harness, terms: &Race<'_>, run: &Run<'_>) -> Result<Option<Score>> {
+    let Race { peer, constants, quotes, events, expected } = *terms;
+    let [our_rows, their_rows] = ["rows.jsonl", "peer-rows.jsonl"].map(|name| bench.path(name));
+    let Some(mut process) = ok_or_warn(peer, harness.start(constants, quotes, &their_rows)) else { return Ok(None) };
     let mut warm_up = WarmUp::new(bench);
     let mut score = Score::default();
     while score.ours.len() < bench.rounds(3) {
-        let Some(pass) = ok_or_warn(*peer, process.pass()) else { return Ok(None) };
+        let Some(pass) = ok_or_warn(peer, process.pass()) else { return Ok(None) };
         if !warm_up.is_over_with(&pass) {
             continue;
         }
         score.ours.push(1e9 / run.on_one_thread(&our_rows)?.nanos_per_event());
         ensure!(pass.events == events, "the peer read {} of {events} events", pass.events);
         score.theirs.push(events as f64 / pass.cpu_seconds);
-        score.rows = rows::ensure_same(&expected, &fs::read_to_string(&their_rows)?)?;
-        ensure!(score.rows > 0 || workload.kind == Kind::Window, "neither side gave a row");
+        score.rows = rows::ensure_same(expected, &fs::read_to_string(&their_rows)?)?;
         score.version = pass.version;
     }
     Ok(Some(score))

@@ -28,7 +28,7 @@ impl LiveCase {
         all
     }
 
-    fn read(folder: &Path) -> Self {
+    pub(crate) fn read(folder: &Path) -> Self {
         let program = fs::read_to_string(folder.join("program.cepsl")).unwrap();
         let counts = [("epoch_s", json!(1_776_211_200)), ("epoch_ms", json!(1_776_211_200_000_i64))];
         let end = counts.into_iter().find(|(unit, _)| program.contains(unit)).map_or(json!("2026-04-15"), |it| it.1);

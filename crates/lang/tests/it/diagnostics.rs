@@ -84,7 +84,7 @@ fn patterns_are_checked() {
         ("SELECT a.* FROM quotes a WHERE »b.price > 1 THEN quotes b WITHIN 1m", "a later step", ""),
         ("SELECT »b.price FROM quotes a THEN NOT quotes b WITHIN 1m", "binds no event", ""),
         ("SELECT a.* FROM quotes a THEN quotes »A WITHIN 1m", "used twice", ""),
-        ("SELECT a.* FROM quotes a»* WITHIN 1m", "at least one event", ""),
+        ("SELECT a.* FROM »quotes a* WITHIN 1m", "at least one event", ""),
         ("SELECT a.* FROM quotes a»{3,2} WITHIN 1m", "under its lower bound", ""),
         ("SELECT a.* FROM quotes a+ WITHIN 1m EMIT »CHANGES", "for a filter or a window", ""),
         ("SELECT »PREV(price) AS x FROM quotes", "only in the WHERE", ""),

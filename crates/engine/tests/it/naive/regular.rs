@@ -203,6 +203,8 @@ pub(crate) fn matches(pattern: &[Element], within: i64, emit: Emit, events: &[Ev
         let (aliases, indexes): (Vec<_>, Vec<_>) = bound.iter().copied().unzip();
         (Reverse(bound.len()), indexes, aliases)
     });
+    // An optional sequence of optional steps binds nothing in two ways, which are one match.
+    all.dedup();
     let mut first_kept = 0;
     match emit {
         Emit::All => {}
