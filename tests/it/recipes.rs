@@ -1,5 +1,5 @@
-//! Tests that the programs of `docs/recipes.md` and `docs/flink.md` give the rows that their comments show, from files
-//! and on a server.
+//! Tests that the programs of `docs/recipes.md`, `docs/flink.md` and `docs/sql.md` give the rows that their comments
+//! show, from files and on a server.
 
 use std::collections::BTreeMap;
 
@@ -27,11 +27,12 @@ fn recipes() -> Vec<Recipe> {
         let rows = after("-- out ").map(|line| line.split_once(' ').unwrap());
         Recipe { program, inputs, rows: rows.map(|(time, data)| (time.to_owned(), data.parse().unwrap())).collect() }
     };
-    let all: Vec<_> = [include_str!("../../docs/recipes.md"), include_str!("../../docs/flink.md")]
-        .iter()
-        .flat_map(|page| page.split("```sql").skip(1))
-        .map(recipe)
-        .collect();
+    let all: Vec<_> =
+        [include_str!("../../docs/recipes.md"), include_str!("../../docs/flink.md"), include_str!("../../docs/sql.md")]
+            .iter()
+            .flat_map(|page| page.split("```sql").skip(1))
+            .map(recipe)
+            .collect();
     assert!(all.len() >= 8 && all.iter().all(|recipe| !recipe.rows.is_empty()));
     all
 }

@@ -197,8 +197,12 @@ final class RandomPattern {
       differences.add(Difference.GROUP_EDGE);
     }
     isBanOpen = wasBanOpen && previous.isOptional();
-    if (earlier != null && earlier.isGroup() && earlier.repeats() && connector != 2) {
+    boolean takesFirstFit = connector != 2 || previous.isOptional();
+    if (earlier != null && earlier.isGroup() && earlier.repeats() && takesFirstFit) {
       differences.add(Difference.AFTER_REPEATED_GROUP);
+    }
+    if (earlier != null && earlier.isBan() && previous.isGroup()) {
+      differences.add(Difference.GROUP_EDGE);
     }
     if (earlier != null && earlier.isGreedy() && (previous.isOptional() || previous.isGroup())) {
       differences.add(Difference.GREEDY);
