@@ -2,6 +2,7 @@
 //! predicate groups, which it calls clusters, their automata, and the constraint graph of each `TIMING`.
 
 mod constraint_graph;
+mod recognition;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
@@ -55,6 +56,7 @@ pub(crate) fn explain(arguments: &Arguments) -> Result<(), Failure> {
         predicate_groups: engine.matchers().flat_map(Matcher::predicate_groups).collect(),
         automata: engine.matchers().flat_map(Matcher::automata).collect(),
     };
+    explanation.show_recognitions();
     explanation.predicate_groups.sort_by_key(|group| group.subscriptions[0]);
     explanation.automata.sort_by_key(|automaton| automaton.subscriptions[0]);
     let mut out = BufWriter::new(io::stdout().lock());
@@ -67,6 +69,26 @@ pub(crate) fn explain(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 impl Explanation<'_> {
+    /// Gives each `MATCH_RECOGNIZE` its own automaton, in place of those of its patterns.
+    fn show_recognitions(&mut self) {
+        let recognition_of = |id: &StreamId| {
+            let query = self.statements[id].query()?;
+            Some((query, query.template.recognition()?))
+        };
+        for group in &mut self.predicate_groups {
+            group.subscriptions.retain(|tag| tag.pattern == 0 || recognition_of(&tag.statement).is_none());
+        }
+        for automaton in &mut self.automata {
+            automaton.subscriptions.retain(|tag| recognition_of(&tag.statement).is_none());
+        }
+        self.predicate_groups.retain(|group| !group.subscriptions.is_empty());
+        self.automata.retain(|automaton| !automaton.subscriptions.is_empty());
+        self.automata.extend(self.statements.keys().filter_map(|&statement| {
+            let (query, plan) = recognition_of(&statement)?;
+            Some(recognition::view(query, plan, vec![Tag { statement, pattern: 0 }]))
+        }));
+    }
+
     /// Lists the names of the statements that the tags belong to.
     fn names(&self, tags: &[Tag]) -> String {
         let named: Vec<_> =
@@ -84,7 +106,7 @@ impl Explanation<'_> {
         let Some(template) = self.statements[&tag.statement].query().map(|query| &*query.template) else { return "" };
         let pattern = &template.patterns[usize::from(tag.pattern)];
         match pattern.purpose {
-            _ if !pattern.is_filter() => automaton.merging,
+            _ if !pattern.is_filter() || template.recognition().is_some() => automaton.merging,
             _ if automaton.subscriptions.len() > 1 => "one step, so it holds no runs",
             plan::Purpose::Lookup { .. } => "the latest of its events are looked up",
             plan::Purpose::Precedent { .. } => "its events keep later ones from starting",

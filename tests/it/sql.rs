@@ -80,6 +80,35 @@ fn a_server_refuses_the_end_anchor_and_shows_each_variable() {
 }
 
 #[test]
+fn a_rebuild_leaves_open_the_matches_that_are_open() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(
+        "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT, n INT) WITH (idle = NEVER, lateness = 0s);
+         CREATE SUBSCRIPTION m AS SELECT * FROM s MATCH_RECOGNIZE (PARTITION BY k MEASURES COUNT(*) AS c
+             PATTERN (a+) WITHIN 1h DEFINE a AS n > 0)",
+    );
+    // The first match is decided by time, and the second is open when the events run out.
+    server.publish("s", "ts,k,n\n1,1,1\n5000,2,1\n5001,2,1\n5002,3,0\n");
+    assert_eq!(server.await_rows("m", 1)[0]["data"], json!({"k": 1, "c": 1}));
+    let done = scratch.run(&["rebuild", "m", "--from", "earliest", "--server", &server.url]);
+    assert!(done.status == Some(0) && server.rows("m").len() == 1, "{}{}", done.stdout, done.stderr);
+}
+
+#[test]
+fn explain_shows_the_variables_in_order_of_preference() {
+    let query = "SELECT * FROM s t MATCH_RECOGNIZE (MEASURES A.n AS n PATTERN (A B+? C) WITHIN 1m DEFINE A AS n > 5)";
+    let scratch = Scratch::with(&[("program", &format!("{STREAM} CREATE SUBSCRIPTION m AS {query}"))]);
+    let text = scratch.run(&["explain", "program"]).stdout;
+    for wanted in
+        ["on 1 automaton", "range(n from 5)", "state 1: A\n    on n > 5 -> state 2\n", "-> state 3, state 2\n"]
+    {
+        assert!(text.contains(wanted), "{wanted}\n{text}");
+    }
+    assert_eq!(scratch.run(&["explain", "--format", "dot", "program"]).status, Some(0));
+}
+
+#[test]
 fn what_cannot_be_matched_is_refused_with_its_cause() {
     let sql = |inside: &str| format!("SELECT * FROM s MATCH_RECOGNIZE (MEASURES COUNT(*) AS c {inside})");
     let cepsl = |pattern: &str| format!("SELECT 1 AS one FROM {pattern} WITHIN 1s");
@@ -99,6 +128,9 @@ fn what_cannot_be_matched_is_refused_with_its_cause() {
         (sql("PATTERN (((){1000000}){1000000})"), "too large"),
         (sql("PATTERN ((A?){5000})"), "too large"),
         (sql(&format!("PATTERN ({}A{})", "(".repeat(500), ")".repeat(500))), "nested too deeply"),
+        (sql("PATTERN (A) DEFINE A AS n > LAG(n)"), "no function LAG"),
+        (sql("PATTERN (A)") + " ORDER BY c", "cannot be sorted"),
+        (sql("PATTERN (A)").replace("FROM s", "FROM (SELECT * FROM s)"), "subquery"),
         (cepsl("(s a+)+ THEN s b"), "ambiguous"),
         (cepsl("s a? THEN s b*"), "at least one event"),
         (cepsl("s a NEXT NOT s"), "must be followed"),

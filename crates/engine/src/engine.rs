@@ -84,6 +84,7 @@ pub struct Engine {
     pub(crate) filtered_counts: HashMap<StreamId, u64>,
     /// `None` until a `MATCH_RECOGNIZE` is installed, since nothing else needs them.
     pub(crate) latest_times: Option<LatestTimes>,
+    pub(crate) leaves_partitions_open: bool,
     /// On a grid of one cell: the rows that have yet to be delivered to the statements that read them.
     derived: VecDeque<Event>,
     /// A scratch buffer for the router's result.
@@ -122,6 +123,7 @@ impl Engine {
             saving: None,
             filtered_counts: HashMap::default(),
             latest_times: None,
+            leaves_partitions_open: false,
             derived: VecDeque::new(),
             target_shards: Vec::new(),
             row_bytes: 0,

@@ -29,9 +29,14 @@ impl LatestTimes {
 }
 
 impl Engine {
+    /// Says that the streams go on after the events that the engine gets, so their end ends no partition.
+    pub fn leave_partitions_open(&mut self) {
+        self.leaves_partitions_open = true;
+    }
+
     /// Must be called when the watermark of the stage at `index` becomes [`Timestamp::END`].
     pub(crate) fn end_input(&mut self, index: usize) {
-        let Some(latest_times) = &self.latest_times else { return };
+        let Some(latest_times) = self.latest_times.as_ref().filter(|_| !self.leaves_partitions_open) else { return };
         let mut run_ons = HashMap::default();
         let statements = self.operators.by_id.values().map(|operator| &operator.statement);
         let ends =

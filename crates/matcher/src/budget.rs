@@ -63,7 +63,7 @@ pub enum Overrun {
     #[error("it was too slow to finish its events before it was paused or deleted")]
     Withdrawn,
     #[error(
-        "for one key, its MATCH_RECOGNIZE had more than {threads} ways to match at once, or took more than {steps} steps for one event; add WITHIN, or make fewer of its variables fit the same row"
+        "for one key, its MATCH_RECOGNIZE had more than {threads} ways to match at once, or took more than {steps} steps for one event; shorten its WITHIN, or give its variables conditions that fewer rows satisfy"
     )]
     Ambiguity { threads: usize, steps: usize },
 }

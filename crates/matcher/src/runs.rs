@@ -223,7 +223,7 @@ impl Runs {
                 subscriber.measure(&run);
             }
             existing.history = subscriber.fork(&existing.history, &run.history, now);
-            self.deadlines.postpone(existing.handles.timer, subscriber.deadline_of(&existing.history.node));
+            self.deadlines.postpone(existing.handles.timer, subscriber.deadline_of_run(existing));
             return self.data_pool.put(run.data);
         }
         let is_one_start = |a: &Run, b: &Run| a.start == b.start && !a.history.has_forks() && !b.history.has_forks();

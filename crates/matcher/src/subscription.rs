@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 use surmise_event::{Duration, EventRef, StreamId, Timestamp, Value, Version, key_hash};
+use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Pattern, ReadColumns, StatementBudget};
 
 use crate::automaton::{Automaton, MemberSet};
@@ -219,11 +220,23 @@ impl Subscriber {
     pub(crate) fn deadline_of_run(&self, run: &Run) -> Timestamp {
         match self.absence_deadline(run) {
             None if self.automaton.has_many_deadlines(run.state, &run.history) => run.data.first_deadline,
-            // By then, every run with an earlier start has ended.
-            None if self.automaton.held == Some(run.state as usize) => self.last_end_of(&run.history.node),
+            None if !self.automaton.is_flat => self.deadline_outside_flat_pattern(run),
             None => self.deadline_of(&run.history.node),
             Some((own, others)) if others != 0 => own.max(self.deadline_of(&run.history.node)),
             Some((own, _)) => own,
+        }
+    }
+
+    fn deadline_outside_flat_pattern(&self, run: &Run) -> Timestamp {
+        if self.automaton.held == Some(run.state as usize) {
+            // By then, every run with an earlier start has ended.
+            return self.last_end_of(&run.history.node);
+        }
+        let step = self.automaton.states[run.state as usize].step.map(|step| &self.automaton.pattern.steps[step]);
+        let scope = Scope { slots: &run.data.registers, ..Scope::over(&[], &self.constants) };
+        match step.and_then(|step| step.latest_time.as_ref()).map(|latest| latest.value(&scope)) {
+            Some(Value::Timestamp(latest)) => latest.min(self.deadline_of(&run.history.node)),
+            _ => self.deadline_of(&run.history.node),
         }
     }
 

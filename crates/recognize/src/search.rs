@@ -5,11 +5,14 @@
 //! Of two threads with the same position and memory only the first is kept, since they have the same future.
 //!
 //! A search follows one start, because the rows after it matter only if it fails. After a long failure it follows every
-//! start at once, so that it does not pass over the same rows once for each of them.
+//! start at once, so that it does not pass over the same rows once for each of them. A thread then also stands for
+//! the later starts whose threads were dropped as equal. If `WITHIN` runs out for its own start, it goes on for those.
+//! Such threads can tell that a match exists but not which is preferred, so the search then goes over the rows again.
 
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Timestamp, Value};
 use surmise_lang::plan::{Recognition, Target};
@@ -33,6 +36,8 @@ struct Thread {
     position: u32,
     /// The number of its first row.
     start: u64,
+    /// The latest start that it stands for.
+    latest_start: u64,
     /// The index of the node of its last row.
     path: u32,
     /// The index of its memory's first slot.
@@ -75,6 +80,8 @@ pub(crate) struct Search {
     /// The first row that has not been tried as a start.
     next_start: u64,
     follows_every_start: bool,
+    /// While every start is followed: `WITHIN` has run out for those before this row. It is 0 until it has for one.
+    expired_before: u64,
 }
 
 /// Where a search has stopped.
@@ -95,19 +102,20 @@ impl Search {
             *self = Self::default();
         }
         (self.best, self.nodes_after_sweep, self.follows_every_start) = (None, 0, false);
-        (self.next_row, self.next_start) = (row, row);
+        (self.next_row, self.next_start, self.expired_before) = (row, row, 0);
     }
 
     /// No match that is still to be found starts before this row.
     pub(crate) fn earliest_start(&self) -> u64 {
-        let of_threads = self.generation.threads.first().map(|thread| thread.start);
+        let of_threads = self.generation.threads.first().map(|thread| thread.start.max(self.expired_before));
         of_threads.or(self.best.map(|(start, _)| start)).unwrap_or(self.next_start)
     }
 
     /// The time from which no row can join the most preferred threads.
     #[inline]
     pub(crate) fn deadline(&self, context: &Context<'_>, rows: &Rows) -> Option<Timestamp> {
-        Some(rows.at(self.generation.threads.first()?.start).time().plus(context.within?))
+        let within = context.within.filter(|_| !self.generation.threads.is_empty())?;
+        Some(rows.at(self.earliest_start()).time().plus(within))
     }
 
     pub(crate) fn state_size(&self) -> usize {
@@ -132,13 +140,12 @@ impl Search {
         now: Timestamp,
         shared: &mut Shared,
     ) -> Result<Outcome, TooAmbiguous> {
-        let mut has_expired = false;
         loop {
             if self.generation.threads.is_empty() {
                 if let Some((start, _)) = self.best {
                     return Ok(Outcome::Found(start));
                 }
-                let was_long = !std::mem::take(&mut has_expired) && self.next_row > self.next_start + MAX_SHORT_FAILURE;
+                let was_long = self.next_row > self.next_start + MAX_SHORT_FAILURE;
                 self.restart(self.next_start);
                 self.follows_every_start = was_long;
                 if self.next_start == rows.end() {
@@ -148,10 +155,11 @@ impl Search {
                 continue;
             }
             let time = rows.get(self.next_row).map(|row| row.time());
-            has_expired = self.deadline(context, rows).is_some_and(|deadline| time.unwrap_or(now) >= deadline);
+            let has_expired = self.deadline(context, rows).is_some_and(|deadline| time.unwrap_or(now) >= deadline);
+            let earliest = self.earliest_start();
             if has_expired && self.follows_every_start {
-                // A later start has a later deadline, but its threads may have been dropped as equal to these.
-                self.restart(self.earliest_start());
+                shared.steps += self.generation.threads.len();
+                self.expire(earliest);
                 continue;
             }
             let threads = &mut self.generation.threads;
@@ -182,7 +190,22 @@ impl Search {
                     }
                 }
             }
+            if self.best.is_some() && self.expired_before > 0 {
+                self.restart(earliest);
+            }
         }
+    }
+
+    /// Gives up the earliest start that is followed, since no row can join it any more.
+    fn expire(&mut self, start: u64) {
+        let threads = &mut self.generation.threads;
+        // The paths of expired starts are of no use, and must not grow for ever.
+        let has_long_paths = start - threads[0].start > self.next_row - start + 64;
+        if has_long_paths || self.best.is_some() || threads.iter().any(|thread| thread.position == AT_END) {
+            return self.restart(start);
+        }
+        threads.retain(|thread| thread.latest_start > start);
+        self.expired_before = start + 1;
     }
 
     /// Adds the threads that start at the next row, as the least preferred.
@@ -193,7 +216,9 @@ impl Search {
         self.next_start += 1;
         for target in if start == 0 { &plan.automaton.first_targets } else { &plan.automaton.start_targets } {
             match *target {
-                Target::Position(position) => threads.push(Thread { position, start, path: EMPTY_PATH, memory }),
+                Target::Position(position) => {
+                    threads.push(Thread { position, start, latest_start: start, path: EMPTY_PATH, memory });
+                }
                 Target::Match => self.best = Some((start, EMPTY_PATH)),
                 // A match starts at a row, so the partition does not end there.
                 Target::MatchAtEnd => {}
@@ -252,7 +277,7 @@ impl Search {
                         break 'threads;
                     }
                 };
-                scratch.add(Thread { position, start: thread.start, path, memory: memory as u32 }, plan);
+                scratch.add(Thread { position, path, memory: memory as u32, ..*thread }, plan);
             }
             if scratch.next.threads.len() > MAX_THREADS {
                 break;
@@ -331,16 +356,18 @@ impl Scratch {
         let Generation { threads, memories } = &mut self.next;
         let state = |thread: &Thread| (thread.position, &memories[thread.memory as usize..][..plan.remembered.width]);
         let is_equivalent = |other: &Thread| state(other) == state(&thread);
-        let is_new = plan.reads_whole_path || {
-            let (scanned, hashed) = threads.split_at(threads.len().min(MAX_SCANNED_THREADS));
-            !scanned.iter().any(is_equivalent)
-                && (scanned.len() < MAX_SCANNED_THREADS || {
-                    let hash = foldhash::fast::FixedState::default().hash_one(state(&thread));
-                    !hashed.get(*self.indexes.entry(hash).or_insert(hashed.len())).is_some_and(is_equivalent)
-                })
+        let find = || {
+            let scanned = &threads[..threads.len().min(MAX_SCANNED_THREADS)];
+            scanned.iter().position(is_equivalent).or_else(|| {
+                let hash =
+                    (scanned.len() == MAX_SCANNED_THREADS).then(|| FixedState::default().hash_one(state(&thread)))?;
+                let index = *self.indexes.entry(hash).or_insert(threads.len());
+                threads.get(index).is_some_and(is_equivalent).then_some(index)
+            })
         };
-        if is_new {
-            threads.push(thread);
+        match (!plan.reads_whole_path).then(find).flatten() {
+            Some(index) => threads[index].latest_start = threads[index].latest_start.max(thread.latest_start),
+            None => threads.push(thread),
         }
     }
 }

@@ -222,14 +222,15 @@ fn end_input(harness: &mut Harness) {
 #[test]
 fn random_patterns_give_the_rows_of_a_backtracking_matcher_across_restarts() {
     let mut row_count = 0;
-    for seed in 0..1_500 {
+    for seed in 0..4_000 {
         let mut rng = Rng::with_seed(seed);
         let query = Query::random(&mut rng);
         let mut harness = Harness::new(&query.text());
         let mut partitions = [(); 2].map(|()| (Vec::new(), Vec::new()));
         // Some seeds seldom have a 0, which makes long runs and long failures.
         let (mut time, zero_share) = (0, rng.u8(2..25));
-        for index in 0..44 {
+        let events = if query.within.is_some_and(|within| within < 25) { 90 } else { 44 };
+        for index in 1..=events {
             time += rng.i64(0..3);
             let (key, x) = (rng.usize(0..2), if rng.u8(0..zero_share) == 0 { 0 } else { rng.i64(1..5) });
             harness.push(time, key as i64, x);
@@ -238,7 +239,7 @@ fn random_patterns_give_the_rows_of_a_backtracking_matcher_across_restarts() {
             if rng.bool() {
                 harness.advance(time);
             }
-            if index < 43 && rng.u8(0..20) == 0 {
+            if index < events && rng.u8(0..20) == 0 {
                 harness.restart();
             }
         }
@@ -312,6 +313,19 @@ fn a_long_failure_is_not_passed_over_once_for_each_start_and_leaves_no_state() {
     harness.advance(30_000);
     assert_eq!(timed(&harness), [(20_002, 2)]);
     assert_eq!(harness.engine.state_size(harness.catalog.find("o").unwrap().id), 0);
+}
+
+#[test]
+fn starts_that_run_out_of_time_are_not_passed_over_again() {
+    let mut harness = Harness::new(&lengths("(A+ B) WITHIN 20s DEFINE A AS x = 1, B AS x = 2)"));
+    // These starts expire together, and going over the rows for each would take more steps than one event may.
+    (0..15_000).for_each(|_| harness.push(0, 0, 1));
+    (30_000..100_000).for_each(|millis| harness.push(millis, 0, 1));
+    harness.advance(100_000);
+    assert!(harness.engine.state_size(harness.catalog.find("o").unwrap().id) < 25_000);
+    harness.push(100_000, 0, 2);
+    harness.advance(200_000);
+    assert_eq!(timed(&harness), [(100_000, 20_000)]);
 }
 
 #[test]

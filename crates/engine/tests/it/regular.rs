@@ -165,6 +165,16 @@ fn a_match_has_the_probability_of_the_worlds_in_which_it_is_one() {
 }
 
 #[test]
+fn a_run_ends_with_its_gap() {
+    let mut harness = Harness::new(
+        "CREATE SUBSCRIPTION o AS SELECT a.x FROM s a THEN s b WHERE x = a.x + 10 GAP 5ms WITHIN 1h EMIT SKIP PAST LAST",
+    );
+    [1, 2, 12].into_iter().zip(0..).for_each(|(x, millis)| harness.push(millis, 0, x));
+    harness.advance(6);
+    assert_eq!((harness.data("o"), harness.engine.stats().runs), (vec![json!({"x": 2})], 0));
+}
+
+#[test]
 fn a_skip_holds_a_match_only_while_an_earlier_start_has_a_run() {
     let pattern =
         "s a WHERE x > 0 THEN NOT s WHERE x = -10 * a.x THEN s b WHERE x = -a.x WITHIN 100ms EMIT SKIP PAST LAST";

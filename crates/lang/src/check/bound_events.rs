@@ -181,8 +181,8 @@ impl<'a> BoundEvents<'a> {
         Ok(TypedExpr::new(Expr::Slot(self.registers.number(Register { fold: Fold::Last, sources })), kind))
     }
 
-    /// The conjunct of a `GAP`: the member's event is at most so long after the last bound event, if there is one.
-    pub(super) fn gap(&mut self, checker: &mut Checker, member: usize, gap: &Spanned<Duration>) -> Result<Expr> {
+    /// The conjunct of a `GAP`, and the latest time that it allows. That is null if no event has been bound.
+    pub(super) fn gap(&mut self, checker: &mut Checker, member: usize, gap: &Spanned<Duration>) -> Result<[Expr; 2]> {
         let time_of = |member: usize| {
             let input = &self.members[member].input;
             let missing =
@@ -196,7 +196,7 @@ impl<'a> BoundEvents<'a> {
         let length = Expr::Constant(checker.constant(Value::Duration(gap.value)));
         let limit = Expr::Arithmetic(Arithmetic::Add, Box::new([previous.clone(), length]));
         let is_first = Expr::Call(Function::for_operator("IS NULL"), vec![previous]);
-        Ok(Expr::Or(vec![is_first, Expr::Compare(Comparison::AtMost, Box::new([time, limit]))]))
+        Ok([Expr::Or(vec![is_first, Expr::Compare(Comparison::AtMost, Box::new([time, limit.clone()]))]), limit])
     }
 
     /// Checks the node if it calls an aggregate, and otherwise returns `None`. An argument with no alias reads the

@@ -102,7 +102,7 @@ pub(super) fn check_with_most(
         return plain;
     }
     let mut checked = exact.or_else(|refusal| {
-        let (mut checked, taken) = match check(parsed, &viewed(Input::as_reported)) {
+        let (mut checked, taken) = match check(parsed, &viewed(Input::into_reported)) {
             Ok(reported) => (reported, "the values and times that filters pass on as they were reported"),
             Err(_) => {
                 (plain?, "the rows of filters as they were reported, and as certain if only noise has left doubt")

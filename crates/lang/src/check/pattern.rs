@@ -44,6 +44,7 @@ pub(super) fn check_with_sequences(
             members: members.len()..members.len() + step.members.len(),
             all_of: step.group == Some(Group::AllOf),
             repeat: step.repeat.as_ref().map(|repeat| repeat.value),
+            latest_time: None,
         });
         for member in &step.members {
             members.push(resolve_member(
@@ -72,7 +73,8 @@ pub(super) fn check_with_sequences(
         split_conjuncts(condition, &mut members[index].conjuncts);
         check_noisy_columns(&members, node)?;
     }
-    for (step, decl) in steps.iter().zip(step_decls) {
+    for (index, decl) in step_decls.iter().enumerate() {
+        let step = &steps[index];
         let Some(gap) = &decl.gap else { continue };
         if step.members.start == 0
             && step.repeat.is_none()
@@ -82,9 +84,10 @@ pub(super) fn check_with_sequences(
             return Err(Diagnostic::error(gap.span, "GAP counts from the event before, and this step has none"));
         }
         for member in step.members.clone() {
-            let conjunct =
+            let [conjunct, latest_time] =
                 BoundEvents::new(&steps, &members, Some(member), &mut registers).gap(checker, member, gap)?;
             members[member].conjuncts.push(conjunct);
+            steps[index].latest_time = Some(latest_time);
         }
     }
     let final_absence = step_decls.last().filter(|step| step.connector == Connector::ThenNot);

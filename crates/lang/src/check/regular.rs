@@ -33,12 +33,13 @@ pub(super) fn check(pattern: &mut Pattern, decl: &SubscriptionDecl) -> Result<()
             );
         }
         Some(Fault::Unfollowed(member)) => {
-            let message = "a NEXT NOT or a GREEDY step must be followed by a step that binds an event";
-            return refuse(
-                span_of(member),
-                message,
-                "to end with an event that fails a test, write NEXT s WHERE NOT (...)",
-            );
+            let is_greedy = pattern.steps.iter().any(|step| step.members.start == member && step.binds());
+            let (what, help) = if is_greedy {
+                ("a GREEDY step", "leave out GREEDY, or follow the step with one that its events do not satisfy")
+            } else {
+                ("a NEXT NOT", "to end with an event that fails a test, write NEXT s WHERE NOT (...)")
+            };
+            return refuse(span_of(member), &format!("{what} must be followed by a step that binds an event"), help);
         }
     }
     if let Some(unless) = decl.unless.as_ref().filter(|_| graph.starts > 1) {
@@ -59,8 +60,11 @@ pub(super) fn check(pattern: &mut Pattern, decl: &SubscriptionDecl) -> Result<()
 
 pub(super) fn too_large(span: Span) -> Diagnostic {
     let limit = format!("{} steps, and fewer if most are optional", limits::MAX_POSITIONS);
-    Diagnostic::error(span, format!("this pattern is too large with its counts written out: the limit is {limit}"))
-        .help("repeat with + or *, and bound the count in a condition with COUNT")
+    Diagnostic::error(
+        span,
+        format!("this pattern is too large with its counts and PERMUTEs written out: the limit is {limit}"),
+    )
+    .help("repeat with + or *, and bound the count in a condition with COUNT; a PERMUTE can have six variables")
 }
 
 fn resolve(skip: &Skip<Name>, pattern: &Pattern) -> Result<Skip<MemberSet>> {

@@ -53,7 +53,7 @@ impl Input {
     }
 
     /// The stream with its inherited values and times as they were reported.
-    pub(crate) fn as_reported(mut self) -> Self {
+    pub(crate) fn into_reported(mut self) -> Self {
         if self.schema.inheritance.is_some() {
             let columns = self.schema.columns.iter().map(|column| Column { noise: None, ..column.clone() }).collect();
             self.schema = Arc::new(Schema { columns, delay: None, ..Schema::clone(&self.schema) });
@@ -63,7 +63,7 @@ impl Input {
 
     /// The stream as if its events were source events, and certain where only inheritance has put them in doubt.
     pub(crate) fn without_inheritance(mut self) -> Self {
-        self = self.as_reported();
+        self = self.into_reported();
         if self.schema.inheritance.is_some() {
             let columns = self.schema.visible_columns().to_vec();
             self.schema = Arc::new(Schema { columns, time: self.schema.time, ..Schema::default() });

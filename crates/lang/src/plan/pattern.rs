@@ -75,11 +75,12 @@ impl Pattern {
             && !self.sequences.iter().any(|sequence| sequence.repeat.min == 0 && sequence.steps.contains(&step))
     }
 
-    /// Whether runs start at the first step, go through the steps in order, and change state only by binding. The
+    /// Whether runs start at the first step, go through the steps in order, change state only by binding, and have one deadline. The
     /// matcher's shortcuts rely on that.
     pub fn is_flat(&self) -> bool {
         let is_plain = |step: &Step| {
             !matches!(step.connector, Connector::NextNot | Connector::Until { .. })
+                && step.latest_time.is_none()
                 && step.repeat.is_none_or(|it| !it.is_greedy && it.joined_by.is_none_or(|by| by == Connector::Next))
         };
         self.sequences.is_empty() && self.skip.is_none() && self.needs(0) && self.steps.iter().all(is_plain)
@@ -102,7 +103,7 @@ impl Pattern {
     pub(crate) fn of_each(connector: Connector, members: Vec<Member>) -> Self {
         let step = |index: usize| {
             let connector = if index == 0 { Connector::Then } else { connector };
-            Step { connector, members: index..index + 1, all_of: false, repeat: None }
+            Step { connector, members: index..index + 1, all_of: false, repeat: None, latest_time: None }
         };
         Self::of((0..members.len()).map(step).collect(), members)
     }
@@ -165,6 +166,8 @@ pub struct Step {
     /// Whether every member must bind an event (`ALL OF`), and not just one of them.
     pub all_of: bool,
     pub repeat: Option<Repeat>,
+    /// For a step with a `GAP`: the latest time at which it can bind, given a run's registers.
+    pub latest_time: Option<Expr>,
 }
 
 impl Step {

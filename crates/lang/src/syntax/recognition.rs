@@ -70,7 +70,8 @@ const OUTER_CLAUSES: [&str; 5] = ["THROTTLE", "FORGET", "START", "INTO", "BUDGET
 
 impl Parser<'_, '_> {
     pub(super) fn next_is_recognition(&self) -> bool {
-        self.peek_is(1, "MATCH_RECOGNIZE") && self.peek_is(2, "(")
+        let follows = |distance| self.peek_is(distance, "MATCH_RECOGNIZE") && self.peek_is(distance + 1, "(");
+        follows(1) || self.is_name_at(1) && follows(2) || self.peek_is(1, "AS") && follows(3)
     }
 
     /// Parses the rest of a subscription whose `FROM` is `stream MATCH_RECOGNIZE (...)`.
@@ -78,14 +79,24 @@ impl Parser<'_, '_> {
         let start = self.position();
         let stream = self.name("a stream's name")?;
         subscription.steps.push(StepDecl::any_of(vec![MemberDecl { stream, alias: None, condition: None }]));
-        self.eat_words(&["MATCH_RECOGNIZE", "("]);
+        // SQL allows an alias here, though nothing can refer to it.
+        while !self.eat_words(&["MATCH_RECOGNIZE", "("]) {
+            self.advance();
+        }
         let mut decl = self.recognition_clauses(subscription)?;
         subscription.clauses.first_step_hash = self.hash_tokens_since(start);
-        if self.eat("AS") || self.is_name_at(0) && !self.is_contextual_clause_at(0) {
+        if self.eat("AS") || self.is_name_at(0) && !self.is_contextual_clause_at(0) && !self.peek_is(1, "BY") {
             decl.alias = Some(self.name("an alias")?);
         }
         decl.filter = self.eat("WHERE").then(|| self.expression()).transpose()?;
         while self.kind() != TokenKind::End {
+            if self.next_is("ORDER") {
+                return Err(Diagnostic::error(
+                    self.span(),
+                    "a stream's rows come in order of time, and cannot be sorted",
+                )
+                .help("leave out this ORDER BY"));
+            }
             if !OUTER_CLAUSES.iter().any(|word| self.next_is(word)) {
                 let error = self.unexpected_word(&[&OUTER_CLAUSES[..], &[";"]].concat());
                 let help = "to do more with the rows of MATCH_RECOGNIZE, read them in a second subscription";

@@ -11,6 +11,9 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 use crate::plan::{Connector, Repeat, Sequence};
 
+/// The least and the most repeats. The most is `None` if there is no upper bound.
+type Bounds = (u32, Option<u32>);
+
 impl Parser<'_, '_> {
     /// Consumes the words that join two steps, if they come next.
     fn connector(&mut self) -> Option<Connector> {
@@ -183,8 +186,8 @@ impl Parser<'_, '_> {
         Ok(Some(Spanned { value: Repeat { min, max, joined_by, is_greedy: is_greedy || self.eat("GREEDY") }, span }))
     }
 
-    /// Parses `+`, `*`, `?` or `{min,max}`, if one comes next. The maximum is `None` if there is no upper bound.
-    pub(super) fn repeat_bounds(&mut self) -> Result<Option<Spanned<(u32, Option<u32>)>>> {
+    /// Parses `+`, `*`, `?` or `{min,max}`, if one comes next.
+    pub(super) fn repeat_bounds(&mut self) -> Result<Option<Spanned<Bounds>>> {
         let start = self.span();
         let (min, max) = match self.eat_one_of(&[("+", (1, None)), ("*", (0, None)), ("?", (0, Some(1)))]) {
             Some(bounds) => bounds,

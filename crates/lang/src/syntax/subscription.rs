@@ -29,12 +29,19 @@ pub(super) const CLAUSES: [&str; 14] = [
     "FORECAST",
 ];
 
+const STEP_ORDER: &str =
+    "the parts of a step come in this order: s b+ GREEDY CONSECUTIVE WHERE ... GAP 5s UNTIL s WHERE ...";
+
 impl Parser<'_, '_> {
     pub(super) fn subscription(&mut self) -> Result<Box<SubscriptionDecl>> {
         self.expect_word("AS")?;
         self.expect_word("SELECT")?;
         let mut subscription =
             Box::new(SubscriptionDecl { items: self.items_up_to_from()?, ..SubscriptionDecl::default() });
+        if self.next_is("(") && self.peek_is(1, "SELECT") {
+            return Err(Diagnostic::error(self.span(), "a FROM names a stream, and cannot have a subquery")
+                .help("make the subquery a subscription of its own, and read that"));
+        }
         if self.next_is_recognition() {
             return self.recognition(&mut subscription).map(|()| subscription);
         }
@@ -116,14 +123,19 @@ impl Parser<'_, '_> {
                 parser.expect_word("EVERY")?;
                 parser.spanned(Self::duration)
             })
+        } else if self.next_is("WHERE") && subscription.steps.last().is_some_and(|step| step.gap.is_some()) {
+            Err(self.unexpected("a clause or `;`").help(STEP_ORDER))
         } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.next_is(word)) {
             Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
         } else if self.next_is("UNLESS") || self.next_is("FOR") {
             Err(self
                 .unexpected("a clause or `;`")
                 .help("FOR comes right after its step, and UNLESS PRECEDED BY right after the first"))
-        } else if self.next_is("UNTIL") || self.next_is("GAP") {
-            Err(self.unexpected("a clause or `;`").help("GAP follows a step's WHERE, and UNTIL a step that repeats"))
+        } else if ["UNTIL", "GAP", "GREEDY", "CONSECUTIVE", "RELAXED", "COMBINATIONS"].iter().any(|it| self.next_is(it))
+            || subscription.steps.last().is_some_and(|step| matches!(step.connector, Connector::Until { .. }))
+                && self.kind() == TokenKind::Symbol
+        {
+            Err(self.unexpected("a clause or `;`").help(STEP_ORDER))
         } else if self.next_is("JOIN") {
             Err(self.unexpected("a clause or `;`").help("a JOIN is of two streams, and comes right after the first"))
         } else if self.next_is("ON") && subscription.join.is_some() {
@@ -152,7 +164,9 @@ impl Parser<'_, '_> {
     /// Parses what follows `EMIT SKIP`.
     fn emit_skip(&mut self) -> Result<Skip<Name>> {
         if self.expect_one_of(&[("PAST", true), ("TO", false)])? {
-            return self.expect_word("LAST").map(|()| Skip::PastLastRow);
+            self.expect_word("LAST")?;
+            self.eat("ROW");
+            return Ok(Skip::PastLastRow);
         }
         let is_first = self.expect_one_of(&[("FIRST", true), ("LAST", false)])?;
         self.name("an alias").map(if is_first { Skip::ToFirst } else { Skip::ToLast })

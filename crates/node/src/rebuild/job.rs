@@ -59,14 +59,9 @@ impl Job {
         };
         let limits = Limits::of_whole(now().plus(settings.max_future), 4 * settings.max_waiting_events as u64);
         let allowance = Allowance::new(&shared.resources);
-        let rerun = Rerun::new(
-            program,
-            allowance.engine(budget),
-            &ranges,
-            limits,
-            Some(shared.log.capabilities()),
-            &settings.schemas,
-        );
+        let mut engine = allowance.engine(budget);
+        engine.leave_partitions_open();
+        let rerun = Rerun::new(program, engine, &ranges, limits, Some(shared.log.capabilities()), &settings.schemas);
         let mut rerun = rerun.map_err(NodeError::from)?;
         rerun.allowance = Some(allowance);
         Ok(Self { rerun, shared, statement, comparison, late: 0 })

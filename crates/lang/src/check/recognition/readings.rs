@@ -16,6 +16,17 @@ use crate::syntax::ast::{ExprKind, ExprNode, Name};
 /// The slots of a memory, which every thread carries.
 const MAX_MEMORY_WIDTH: usize = 10_000;
 
+/// What to write for the functions of other SQL dialects.
+const OTHER_NAMES: [(&str, &str); 7] = [
+    ("LAG", "write PREV"),
+    ("LEAD", "write NEXT"),
+    ("FIRST_VALUE", "write FIRST"),
+    ("LAST_VALUE", "write LAST"),
+    ("ARRAY_AGG", "write LIST"),
+    ("MATCH_SEQUENCE_NUMBER", "write COUNT(*)"),
+    ("MATCH_ROWTIME", "every row has a `time` of its own"),
+];
+
 /// Checks the expressions of one of the two clauses, and collects the trackers that they need.
 pub(super) struct Readings<'a> {
     input: &'a Input,
@@ -214,6 +225,9 @@ fn calls_one_of(node: &ExprNode, functions: &[&str]) -> bool {
 
 impl Resolver for Readings<'_> {
     fn resolve(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Option<TypedExpr>> {
+        if let Some((name, help)) = OTHER_NAMES.iter().find(|(name, _)| calls_one_of(node, &[name])) {
+            return Err(Diagnostic::error(node.span, format!("MATCH_RECOGNIZE has no function {name}")).help(*help));
+        }
         for (function, direction) in [("PREV", -1), ("NEXT", 1)] {
             if let Some(given) = as_call(node, function, 1..=2)? {
                 return self.navigate(checker, &given[0], direction * offset(given, 1)? as i32).map(Some);
