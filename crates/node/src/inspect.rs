@@ -113,7 +113,11 @@ impl Node {
 
     /// A query's step counts, summed over the cells. `None` for a source, or if a cell cannot reply now.
     pub async fn step_counts(&self, statement: &Statement) -> Option<StepCounts> {
-        let members: Vec<_> = statement.query()?.template.members().collect();
+        let template = &statement.query()?.template;
+        let members = match template.recognition() {
+            Some(recognition) => vec![template.members().next()?; recognition.variables.len()],
+            None => template.members().collect(),
+        };
         let mut all = StepCounts { members: vec![(0, 0); members.len()], waiting_events: 0 };
         for reply in self.peer_exchange.query_cells(CellQuery::StepCounts(statement.id, statement.version)).await? {
             let CellReply::StepCounts(Some(cell_counts)) = reply else { continue };
