@@ -47,7 +47,7 @@ fn members(bench: &Bench) -> Result<Table> {
             let mut rng = fastrand::Rng::with_seed(members as u64);
             let event = |index| {
                 let way = if rng.bool() { "up" } else { "down" };
-                format!(r#"{{"ts":{},"symbol":{},"way":"{way}"}}"#, index / members, index % members)
+                format!(r#"{{"ts":{},"symbol":{},"way":"{way}"}}"#, index / members, index % members) + "\n"
             };
             let moves = bench.path("moves.jsonl");
             write_file(&moves, (0..events).map(event))?;
