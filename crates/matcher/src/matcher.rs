@@ -363,8 +363,8 @@ impl Matcher {
         run.history.skip_probability *= evaluation.skip_probability;
         if subscriber.may_reach(run.history.max_probability()) {
             let state = position.0.after_next.filter(|_| !HAS_FAST_PATH).map_or(state, |next| next as u32);
-            let assumptions = related.as_ref().map(|related| &related.after_skipping);
-            if state == run.state && assumptions.is_none_or(|it| run.data.registers.last() == Some(it)) {
+            let assumptions = related.as_ref().and_then(|related| related.after_skipping.as_ref());
+            if state == run.state && assumptions.is_none() {
                 return;
             }
             pending.restage(subscriber, run, state, assumptions);

@@ -104,8 +104,10 @@ pub(crate) struct Related {
     existence: Formula,
     /// The register of the runs that follow from each binding, in order.
     pub(crate) after_bindings: Vec<Value>,
-    /// The register of the run once it has skipped the event.
-    pub(crate) after_skipping: Value,
+    /// The register of the run once it has skipped the event, if that is another.
+    pub(crate) after_skipping: Option<Value>,
+    /// The register that the run has.
+    assumed: Value,
 }
 
 impl Related {
@@ -139,7 +141,16 @@ impl Related {
         }
         group.push(own);
         let (trie, existence) = (trie.clone(), input.existence(values));
-        Self { time, group_hash, trie, group, existence, after_bindings: Vec::new(), after_skipping: Value::Null }
+        Self {
+            time,
+            group_hash,
+            trie,
+            group,
+            existence,
+            after_bindings: Vec::new(),
+            after_skipping: None,
+            assumed: assumed.clone(),
+        }
     }
 
     /// Adds a condition on the event's source event. Returns its probability given the earlier assumptions, and the
@@ -182,8 +193,15 @@ impl Odds for Related {
 
     fn of_skipping(&mut self, ends_run: &Truth) -> f64 {
         let ends_run = Formula::all([self.existence.clone(), ends_run.without(&Truth::No)]);
-        let probability;
-        (probability, self.after_skipping) = self.assume(false, ends_run.negated());
+        let (probability, after) = self.assume(false, ends_run.negated());
+        // Only this event's group can differ, and comparing the whole trie would visit every group.
+        let differs = match (&after, &self.assumed, self.group_hash) {
+            (Value::List(new), Value::List(old), group) if new.len() == 3 && old.len() == 3 => {
+                new[..2] != old[..2] || group.is_some_and(|it| trie::find(&new[2], it, 0) != trie::find(&old[2], it, 0))
+            }
+            (new, old, _) => new != old,
+        };
+        self.after_skipping = differs.then_some(after);
         probability
     }
 }
